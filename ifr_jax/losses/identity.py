@@ -7,32 +7,99 @@ import jax.numpy as jnp
 from jax import lax
 from pydantic import Field
 
-from ifr_jax.losses.precision import unit, widen
+from ifr_jax.losses import margins
+from ifr_jax.losses.precision import inverse_length, unit, widen
 from ifr_jax.schema import Section
+
+Kind = Literal[
+    "softmax", "l2softmax", "normface", "coco", "vmf", "lsoftmax", "sphereface", "cosface", "arcface", "adaface"
+]
+
+_USUAL_MARGINS = {"arcface": 0.5, "adaface": 0.4}
+_FIRST_BLEND = 1000.0  # the lambda that L-softmax and SphereFace anneal from
 
 
 class ClassifierConfig(Section):
-    kind: Literal["softmax", "cosface"] = "softmax"
-    scale: float = Field(default=64.0, gt=0)  # of the cosines
-    margin: float = Field(default=0.35, ge=0)
+    kind: Kind = "softmax"
+    scale: float = Field(default=64.0, gt=0)  # the length that embeddings are given, if `angular`
+    margin: float = Field(default_factory=lambda given: _USUAL_MARGINS.get(given.get("kind", ""), 0.35), ge=0)
+    multiple: int = Field(default=4, ge=1, le=8)  # of the angle, in L-softmax and SphereFace
+    anneal_rate: float = Field(default=0.12, ge=0)  # their lambda is 1000 / (1 + rate * step) ...
+    anneal_floor: float = Field(default=5.0, ge=0)  # ... down to this
     dropout: float = Field(default=0.4, ge=0, lt=1)
+    sample_rate: float = Field(default=1.0, gt=0, le=1)  # Partial FC: the share of the classes that a step uses
 
     @property
     def angular(self) -> bool:
         """Whether only an embedding's direction counts."""
-        return self.kind != "softmax"
+        return self.kind not in ("softmax", "lsoftmax", "sphereface")
+
+    @property
+    def unit_rows(self) -> bool:
+        """Whether only a class's direction counts."""
+        return self.kind not in ("softmax", "l2softmax", "lsoftmax")
+
+    @property
+    def has_bias(self) -> bool:
+        return self.kind in ("softmax", "l2softmax")
 
     def row_size(self, filters: int) -> int:
-        """The numbers that a class has. Plain softmax adds a bias."""
-        return filters + (not self.angular)
+        """The numbers that a class has."""
+        return filters + self.has_bias
 
 
-def class_logits(config: ClassifierConfig, embeddings: jax.Array, rows: jax.Array, is_target: jax.Array) -> jax.Array:
-    """Logits (N, C) of `embeddings` (N, K) against class `rows`; `is_target` (N, C) marks each one's class."""
-    if not config.angular:
-        return widen(embeddings) @ rows[:, :-1].T + rows[:, -1]
-    cosines = unit(embeddings) @ unit(rows).T
-    return config.scale * (cosines - config.margin * is_target)
+def class_logits(
+    config: ClassifierConfig,
+    embeddings: jax.Array,
+    rows: jax.Array,
+    is_target: jax.Array,
+    step: int | jax.Array = 0,
+    lengths: jax.Array | None = None,
+) -> jax.Array:
+    """Logits (N, C): `|f| |w| cos(theta)`, with either length fixed and a margin on the target as `config` says.
+
+    Args:
+        embeddings: (N, K).
+        rows: (C, `config.row_size(K)`), one for each class.
+        is_target: (N, C), marks each face's class.
+        step: how far annealing has come.
+        lengths: for AdaFace, the running `length_statistics`. By default this batch's.
+    """
+    features = config.scale * unit(embeddings) if config.angular else widen(embeddings)
+    if config.has_bias:
+        return features @ rows[:, :-1].T + rows[:, -1]
+    # Dividing the products is cheaper than normalising the rows, which are many.
+    inverse_rows = inverse_length(rows).T
+    cosines = unit(embeddings) @ rows.T * inverse_rows
+    target = _with_margin(config, jnp.where(is_target, cosines, 0).sum(1), embeddings, step, lengths)
+    feature_lengths = config.scale if config.angular else 1 / inverse_length(features)
+    return jnp.where(is_target, target[:, None], cosines) * feature_lengths / (1 if config.unit_rows else inverse_rows)
+
+
+def _with_margin(
+    config: ClassifierConfig, cosine: jax.Array, embeddings: jax.Array, step: int | jax.Array, lengths: jax.Array | None
+) -> jax.Array:
+    match config.kind:
+        case "lsoftmax" | "sphereface":
+            blend = jnp.maximum(_FIRST_BLEND / (1 + config.anneal_rate * step), config.anneal_floor)
+            return margins.multiplicative(cosine, config.multiple, blend)
+        case "cosface":
+            return margins.additive_cosine(cosine, config.margin)
+        case "arcface":
+            return margins.additive_angle(cosine, config.margin)
+        case "adaface":
+            mean, deviation = length_statistics(embeddings) if lengths is None else lengths
+            return margins.adaptive(cosine, config.margin, (_lengths(embeddings) - mean) / (deviation + 1e-6))
+    return cosine
+
+
+def length_statistics(embeddings: jax.Array) -> jax.Array:
+    """The mean and the deviation (2,) of the embeddings' lengths, by which AdaFace judges a face's quality."""
+    return jnp.stack([_lengths(embeddings).mean(), _lengths(embeddings).std()])
+
+
+def _lengths(embeddings: jax.Array) -> jax.Array:
+    return jnp.linalg.norm(lax.stop_gradient(widen(embeddings)), axis=1)
 
 
 def cross_entropy(logits: jax.Array, is_target: jax.Array, axis_name: str | None = None) -> jax.Array:

@@ -1,0 +1,87 @@
+"""The classifier as one device has it: a shard of the class rows, and all the faces."""
+
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from ifr_jax.losses.identity import ClassifierConfig, class_logits, cross_entropy, length_statistics
+from ifr_jax.training.objective import AXIS, Terms
+
+_LENGTH_UPDATE = 0.01  # AdaFace's running statistics move so far towards each batch's
+
+
+class ClassShard(NamedTuple):
+    """Consecutive classes. The last shards are padded with rows that stay zero."""
+
+    first: jax.Array
+    rows: int
+    classes: int  # on all devices
+
+    def ids(self, rows: jax.Array) -> jax.Array:
+        """The classes of some rows, and -1 for padding."""
+        return jnp.where(self.first + rows < self.classes, self.first + rows, -1)
+
+    def rows_of(self, labels: jax.Array) -> jax.Array:
+        """Each label's row, or one past the last where another device has it."""
+        rows = labels - self.first
+        return jnp.where((rows >= 0) & (rows < self.rows), rows, self.rows)
+
+
+def class_shard(classes: int) -> ClassShard:
+    rows = -(-classes // lax.axis_size(AXIS))
+    return ClassShard(lax.axis_index(AXIS) * rows, rows, classes)
+
+
+def sample_rows(shard: ClassShard, key: jax.Array, labels: jax.Array, rate: float) -> jax.Array | None:
+    """Partial FC: the rows of the `labels`, and random others up to `rate` of the shard; None for all of it.
+
+    The rows are distinct and ascending. There are at least as many as labels, since one shard may hold them all.
+    """
+    count = max(math.ceil(rate * shard.rows), len(labels))
+    if count >= shard.rows:
+        return None
+    # One row from each of `count` stretches of a randomly turned shard: no pass over all rows, as a shuffle would be.
+    turn_key, pick_key = jax.random.split(jax.random.fold_in(key, shard.first))
+    width, wider = divmod(shard.rows, count)
+    edges = jnp.arange(count + 1) * width + jnp.minimum(jnp.arange(count + 1), wider)
+    picks = jax.random.randint(pick_key, (count,), edges[:-1], edges[1:])
+    others = (picks + jax.random.randint(turn_key, (), 0, shard.rows)) % shard.rows
+    own = jnp.unique(shard.rows_of(labels), size=len(labels), fill_value=shard.rows)
+    candidates = jnp.concatenate([own, others])
+    wanted = jnp.concatenate([own < shard.rows, ~jnp.isin(others, own, method="binary_search")])
+    return jnp.sort(candidates[jnp.flatnonzero(wanted, size=count)])
+
+
+def initial_memory(config: ClassifierConfig) -> dict:
+    return {"lengths": jnp.zeros(2)} if config.kind == "adaface" else {}
+
+
+def identity_terms(
+    config: ClassifierConfig,
+    key: jax.Array,
+    branches: Terms,
+    labels: jax.Array,
+    rows: jax.Array,
+    ids: jax.Array,
+    step: jax.Array,
+    memory: dict,
+) -> tuple[Terms, dict]:
+    """The cross-entropy of each branch's embeddings against this device's `rows` of classes `ids`; the new memory."""
+    embeddings = jnp.concatenate(list(branches.values()))
+    if config.dropout:
+        embeddings *= dropout_mask(key, config.dropout, embeddings.shape)
+    remembered = {}
+    if config.kind == "adaface":
+        share = jnp.maximum(_LENGTH_UPDATE, 1 / (step + 1))  # a plain mean at first, so that the start is forgotten
+        remembered["lengths"] = share * length_statistics(embeddings) + (1 - share) * memory["lengths"]
+    is_target = jnp.tile(labels, len(branches))[:, None] == ids
+    logits = class_logits(config, embeddings, rows, is_target, step, remembered.get("lengths"))
+    by_face = cross_entropy(jnp.where(ids >= 0, logits, -jnp.inf), is_target, AXIS)
+    return dict(zip(branches, by_face.reshape(len(branches), -1).mean(1), strict=True)), remembered
+
+
+def dropout_mask(key: jax.Array, rate: float, shape: tuple[int, ...]) -> jax.Array:
+    return jax.random.bernoulli(key, 1 - rate, shape) / (1 - rate)
