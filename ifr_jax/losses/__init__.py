@@ -4,17 +4,35 @@ from ifr_jax.losses.anchor import anchor_loss, silence_loss
 from ifr_jax.losses.fad import fad_loss, fad_loss_by_value, masked_change
 from ifr_jax.losses.fused import pool_and_decorrelate
 from ifr_jax.losses.magnitude import lmf, pool
+from ifr_jax.losses.metric import (
+    centre_invariant_loss,
+    centre_loss,
+    contrastive_loss,
+    marginal_loss,
+    moved_centres,
+    range_loss,
+    ring_loss,
+    triplet_loss,
+)
 from ifr_jax.losses.sad import sad_filter_loss, sad_response_loss
 
 __all__ = [
     "anchor_loss",
+    "centre_invariant_loss",
+    "centre_loss",
+    "contrastive_loss",
     "fad_loss",
     "fad_loss_by_value",
     "lmf",
+    "marginal_loss",
     "masked_change",
+    "moved_centres",
     "pool",
     "pool_and_decorrelate",
+    "range_loss",
+    "ring_loss",
     "sad_filter_loss",
     "sad_response_loss",
     "silence_loss",
+    "triplet_loss",
 ]

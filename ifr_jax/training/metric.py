@@ -1,0 +1,84 @@
+"""The identity terms on the embeddings, over the global batch. Their centres are spread over the devices."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from pydantic import Field, NonNegativeFloat, PositiveFloat
+
+from ifr_jax import losses
+from ifr_jax.losses.pairs import first_faces
+from ifr_jax.losses.precision import unit
+from ifr_jax.schema import Section
+from ifr_jax.training.objective import AXIS, Terms
+
+if TYPE_CHECKING:
+    from ifr_jax.training.classifier import ClassShard
+
+
+class MetricConfig(Section):
+    """The weight of each term, in each branch. Zero turns it off."""
+
+    contrastive: NonNegativeFloat = 0.0
+    triplet: NonNegativeFloat = 0.0
+    marginal: NonNegativeFloat = 0.0
+    range: NonNegativeFloat = 0.0
+    centre: NonNegativeFloat = 0.0
+    centre_invariant: NonNegativeFloat = 0.0
+    ring: NonNegativeFloat = 0.0
+
+    # Distances between unit vectors, which are 2 at most:
+    contrastive_near: float = Field(default=0.5, ge=0, lt=2)
+    contrastive_far: float = Field(default=1.4, gt=0, le=2)
+    # Squared distances between them:
+    triplet_margin: float = Field(default=0.2, gt=0, le=4)
+    marginal_threshold: float = Field(default=1.2, gt=0, lt=4)
+    marginal_margin: float = Field(default=0.3, ge=0, le=4)
+    range_margin: float = Field(default=1.0, ge=0, le=4)
+
+    centre_rate: float = Field(default=0.5, gt=0, le=1)
+    ring_radius: PositiveFloat = 1.0  # where the learned radius starts
+
+    @property
+    def needs_pairs(self) -> bool:
+        """Whether a batch must hold several faces of each person."""
+        return bool(self.contrastive or self.triplet or self.marginal or self.range)
+
+
+def initial_params(config: MetricConfig) -> dict:
+    """What the optimiser learns."""
+    return {"radius": jnp.float32(config.ring_radius)} if config.ring else {}
+
+
+def initial_memory(config: MetricConfig, rows: int, filters: int) -> dict:
+    """What moves by its own rule: the centres of this device's `rows` of classes."""
+    return {"centres": jnp.zeros((rows, filters), jnp.float32)} if config.centre or config.centre_invariant else {}
+
+
+def metric_terms(
+    config: MetricConfig, branches: Terms, labels: jax.Array, params: dict, memory: dict, shard: "ClassShard"
+) -> tuple[Terms, dict]:
+    """Each term that is on, unweighted and summed over the `branches`, and the new memory.
+
+    The branches are embeddings (N, K) of the global batch. The first are the clean faces, and only they move centres.
+    """
+    if memory:
+        rows, clean = shard.rows_of(labels), lax.stop_gradient(next(iter(branches.values())))
+        centres = lax.psum(memory["centres"].at[rows].get(mode="fill", fill_value=0), AXIS)
+        moved = losses.moved_centres(clean, labels, centres, config.centre_rate)
+        memory = {
+            "centres": memory["centres"].at[jnp.where(first_faces(labels), rows, shard.rows)].set(moved, mode="drop")
+        }
+    terms: dict[str, Callable[[jax.Array], jax.Array]] = {
+        "contrastive": lambda x: losses.contrastive_loss(x, labels, config.contrastive_near, config.contrastive_far),
+        "triplet": lambda x: losses.triplet_loss(x, labels, config.triplet_margin),
+        "marginal": lambda x: losses.marginal_loss(x, labels, config.marginal_threshold, config.marginal_margin),
+        "range": lambda x: losses.range_loss(unit(x), labels, config.range_margin),
+        "centre": lambda x: losses.centre_loss(x, centres),
+        "centre_invariant": lambda x: losses.centre_invariant_loss(x, labels, moved),
+        "ring": lambda x: losses.ring_loss(x, params["radius"]),
+    }
+    chosen = {name: term for name, term in terms.items() if getattr(config, name)}
+    return {name: jnp.stack([term(x) for x in branches.values()]).sum() for name, term in chosen.items()}, memory
