@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from ifr_jax.models.convolution import convolve
-from ifr_jax.models.normalisation import normalise, normalise_batch
+from ifr_jax.models.normalisation import Learned, normalise, normalise_batch
 
 _MOMENTUM = 0.9
 
@@ -20,6 +20,7 @@ class Mode:
     train: bool = False
     axis_name: str | None = None  # the device axis that batch statistics are taken over
     remat: bool = False  # recompute activations in the backward pass instead of storing them
+    frozen: bool = False  # the backbone runs as in inference, and gets no gradient
 
 
 class Conv(nn.Module):
@@ -37,20 +38,24 @@ class Conv(nn.Module):
 
 
 class BatchNorm(nn.Module):
-    """Batch norm over the global batch, optionally fused with an ELU."""
+    """Batch norm over the global batch, optionally fused with an ELU or a PReLU."""
 
     elu: bool = False
+    prelu: bool = False
+    fixed_scale: bool = False  # training leaves the scale as it is
 
     @nn.compact
     def __call__(self, x: jax.Array, mode: Mode) -> jax.Array:
         channels = x.shape[-1:]
         scale = self.param("scale", nn.initializers.ones, channels)
         bias = self.param("bias", nn.initializers.zeros, channels)
+        slope = self.param("slope", nn.initializers.constant(0.25), channels) if self.prelu else None
+        learned = Learned(jax.lax.stop_gradient(scale) if self.fixed_scale else scale, bias, slope)
         running_mean = self.variable("batch_stats", "mean", jnp.zeros, channels)
         running_variance = self.variable("batch_stats", "var", jnp.ones, channels)
         if not mode.train:
-            return normalise(x, running_mean.value, running_variance.value, scale, bias, self.elu)
-        y, mean, variance = normalise_batch(x, scale, bias, self.elu, mode.axis_name)
+            return normalise(x, running_mean.value, running_variance.value, learned, self.elu)
+        y, mean, variance = normalise_batch(x, learned, self.elu, mode.axis_name)
         if not self.is_initializing():
             running_mean.value = _MOMENTUM * running_mean.value + (1 - _MOMENTUM) * mean
             running_variance.value = _MOMENTUM * running_variance.value + (1 - _MOMENTUM) * variance

@@ -1,17 +1,19 @@
-"""The hypercolumn network: any backbone's stages, side by side, under K filters."""
+"""The hypercolumn network: any backbone's stages, side by side, under K filters. A dense head is its baseline."""
 
-from collections.abc import Sequence
-from typing import Annotated, Literal, Protocol
+from collections.abc import Iterator, Sequence
+from typing import Annotated, Any, Literal, Protocol, Self
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import pydantic
 from pydantic import Field
 
 from ifr_jax.geometry.resample import resize
 from ifr_jax.geometry.template import FACE_SIZE
-from ifr_jax.losses.precision import unit
+from ifr_jax.losses.precision import unit, widen
 from ifr_jax.models.casianet import CasiaNet
+from ifr_jax.models.iresnet import BLOCKS, WIDTHS, IResNet
 from ifr_jax.models.layers import BatchNorm, Conv, ConvNorm, Mode
 from ifr_jax.models.windows import Tracker, apply_windows
 from ifr_jax.schema import Section
@@ -23,8 +25,9 @@ Layers = Annotated[Stage, Field(min_length=1)]
 
 
 class ModelConfig(Section):
-    backbone: Literal["casianet"] = "casianet"
-    # Each layer's channels. All stages but the first begin with stride 2; the last gets a layer of K more.
+    backbone: Literal["casianet", "iresnet18", "iresnet34", "iresnet50", "iresnet100"] = "casianet"
+    head: Literal["hypercolumn", "dense"] = "hypercolumn"
+    # casianet's channels. All stages but the first begin with stride 2; the last gets a layer of K more.
     stages: tuple[Stage, Layers, Layers, Layers, Stage] = _TABLE_1
     width: float = Field(default=1.0, gt=0, le=16)  # multiplies the backbone's channels
     filters: int = Field(default=320, ge=2, le=8192)  # K, the embedding's size
@@ -36,9 +39,34 @@ class ModelConfig(Section):
     track: bool = False  # the windows move with the face
     context: float = Field(default=1.0, ge=0)  # the weight of the coarser stages, which see the whole face
 
+    @pydantic.field_validator("stages", mode="before")
+    @classmethod
+    def _null_for_table_1(cls, stages: Any) -> Any:
+        return _TABLE_1 if stages is None else stages
+
+    @pydantic.model_validator(mode="after")
+    def _check_together(self) -> Self:
+        if self.backbone != "casianet" and self.stages != _TABLE_1:
+            raise ValueError(f"{self.backbone} has its own stages: set model.stages=null, and size it by model.width")
+        off = {"keep": "null", "window": "null", "track": "false"}
+        if self.head == "dense" and (wrong := [f"model.{key}={off[key]}" for key in off if getattr(self, key)]):
+            raise ValueError(f"a dense head has no response maps: set {' '.join(wrong)}, or model.head=hypercolumn")
+        return self
+
+    def __repr_args__(self) -> Iterator[tuple[str | None, Any]]:
+        """Without the default head, because saved galleries hold a hash of this text from before that key."""
+        return (item for item in super().__repr_args__() if item != ("head", "hypercolumn"))
+
     @property
     def channels(self) -> tuple[tuple[int, ...], ...]:
-        *early, last = (tuple(max(1, round(self.width * count)) for count in stage) for stage in self.stages)
+        """In each stage: of CASIA-Net's layers, or of an IResNet's blocks."""
+
+        def scaled(count: int) -> int:
+            return max(1, round(self.width * count))
+
+        if self.backbone in BLOCKS:
+            return tuple((scaled(count),) * blocks for count, blocks in zip(WIDTHS, BLOCKS[self.backbone], strict=True))
+        *early, last = (tuple(map(scaled, stage)) for stage in self.stages)
         return (*early, (*last, self.filters))
 
 
@@ -52,15 +80,19 @@ class Backbone(Protocol):
 
 
 class HypercolumnNetwork(nn.Module):
-    """Maps images (N, size, size, 3) in [-1, 1] to the response maps Psi (N, height, width, K)."""
+    """Maps images (N, size, size, 3) in [-1, 1] to the response maps Psi (N, height, width, K).
+
+    A dense head gives its embedding as maps of one cell, so that pooling them changes nothing.
+    """
 
     backbone: Backbone
     config: ModelConfig = ModelConfig()
 
     @nn.compact
     def __call__(self, images: jax.Array, mode: Mode = Mode()) -> jax.Array:
-        head = nn.remat(_Head) if mode.remat else _Head
-        return head(self.config, name="head")(self.backbone(images, mode), mode)
+        stages = jax.lax.stop_gradient(self.backbone(images, Mode())) if mode.frozen else self.backbone(images, mode)
+        head = _DenseHead if self.config.head == "dense" else _Head
+        return (nn.remat(head) if mode.remat else head)(self.config, name="head")(stages, mode)
 
 
 class _Head(nn.Module):
@@ -83,13 +115,26 @@ class _Head(nn.Module):
         return apply_windows(psi, shift, config.window, config.crop)
 
 
+class _DenseHead(nn.Module):
+    """arcface_torch's: batch norm, one dense layer over the whole last stage in float32, and batch norm again."""
+
+    config: ModelConfig
+
+    @nn.compact
+    def __call__(self, stages: Sequence[jax.Array], mode: Mode) -> jax.Array:
+        maps = widen(BatchNorm(name="maps_norm")(stages[-1], mode))
+        features = nn.Dense(self.config.filters, name="dense")(maps.reshape(maps.shape[0], -1))
+        return BatchNorm(fixed_scale=True, name="features_norm")(features, mode)[:, None, None]
+
+
 def build_network(config: ModelConfig, backbone: Backbone | None = None) -> HypercolumnNetwork:
-    return HypercolumnNetwork(backbone or CasiaNet(config.channels), config)
+    named = CasiaNet if config.backbone == "casianet" else IResNet
+    return HypercolumnNetwork(backbone or named(config.channels), config)
 
 
-def psi_kernel(params: dict) -> jax.Array:
-    """The K filters F, (3, 3, channels of the hypercolumn, K)."""
-    return params["head"]["psi"]["conv"]["kernel"]
+def psi_kernel(params: dict) -> jax.Array | None:
+    """The K filters F, (3, 3, channels of the hypercolumn, K). A dense head has none."""
+    return params["head"]["psi"]["conv"]["kernel"] if "psi" in params["head"] else None
 
 
 def compute_dtype(name: str = "auto") -> jnp.dtype:

@@ -1,6 +1,7 @@
-"""Batch norm and ELU as one function, whose gradient takes two passes over the maps and stores none."""
+"""Batch norm and its activation as one function, whose gradient takes two passes over the maps and stores none."""
 
 import functools
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,41 +14,54 @@ EPSILON = 1e-5
 Normalised = tuple[jax.Array, jax.Array, jax.Array]
 
 
-def normalise(
-    x: jax.Array, mean: jax.Array, variance: jax.Array, scale: jax.Array, bias: jax.Array, elu: bool
-) -> jax.Array:
-    y = (widen(x) - mean) * (scale * lax.rsqrt(variance + EPSILON)) + bias
+class Learned(NamedTuple):
+    """One value of each for a channel."""
+
+    scale: jax.Array
+    bias: jax.Array
+    slope: jax.Array | None = None  # of a PReLU below zero, if one follows
+
+
+def normalise(x: jax.Array, mean: jax.Array, variance: jax.Array, learned: Learned, elu: bool) -> jax.Array:
+    y = _affine(x, mean, variance, learned)
+    if learned.slope is not None:
+        y = jnp.where(y > 0, y, learned.slope * y)
     return (jax.nn.elu(y) if elu else y).astype(x.dtype)
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(3, 4))
-def normalise_batch(x: jax.Array, scale: jax.Array, bias: jax.Array, elu: bool, axis_name: str | None) -> Normalised:
+def _affine(x: jax.Array, mean: jax.Array, variance: jax.Array, learned: Learned) -> jax.Array:
+    return (widen(x) - mean) * (learned.scale * lax.rsqrt(variance + EPSILON)) + learned.bias
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(2, 3))
+def normalise_batch(x: jax.Array, learned: Learned, elu: bool, axis_name: str | None) -> Normalised:
     """`normalise` by the statistics of the batch on all devices, then that mean and variance (no gradient)."""
     wide = widen(x)
     mean, mean_square = _over_devices((_channel_mean(wide), _channel_mean(jnp.square(wide))), axis_name)
     variance = jnp.maximum(mean_square - jnp.square(mean), 0)
-    return normalise(x, mean, variance, scale, bias, elu), mean, variance
+    return normalise(x, mean, variance, learned, elu), mean, variance
 
 
-def _forward(
-    x: jax.Array, scale: jax.Array, bias: jax.Array, elu: bool, axis_name: str | None
-) -> tuple[Normalised, tuple[jax.Array, ...]]:
-    result = normalise_batch(x, scale, bias, elu, axis_name)
-    return result, (x, scale, *result)
+def _forward(x: jax.Array, learned: Learned, elu: bool, axis_name: str | None) -> tuple[Normalised, tuple]:
+    result = normalise_batch(x, learned, elu, axis_name)
+    return result, (x, learned, *result)
 
 
-def _backward(elu: bool, axis_name: str | None, saved: tuple[jax.Array, ...], cotangents: Normalised) -> Normalised:
-    x, scale, y, mean, variance = saved
-    dy = widen(cotangents[0])
+def _backward(elu: bool, axis_name: str | None, saved: tuple, cotangents: Normalised) -> tuple[jax.Array, Learned]:
+    x, learned, y, mean, variance = saved
+    dy, dslope, count = widen(cotangents[0]), None, x.size // x.shape[-1]
     if elu:
         dy *= jnp.minimum(widen(y), 0) + 1
+    if learned.slope is not None:
+        before = _affine(x, mean, variance, learned)  # `y` cannot tell its sign, as slopes may be negative
+        dslope = _channel_mean(dy * jnp.minimum(before, 0)) * count
+        dy = jnp.where(before > 0, dy, learned.slope * dy)
     gain = lax.rsqrt(variance + EPSILON)
     dbias = _channel_mean(dy)
     dscale = (_channel_mean(dy * widen(x)) - mean * dbias) * gain
-    offset, slope = _over_devices((dbias, dscale), axis_name)
-    dx = (dy - offset - (widen(x) - mean) * (gain * slope)) * (gain * scale)
-    count = x.size // x.shape[-1]
-    return dx.astype(x.dtype), dscale * count, dbias * count
+    offset, trend = _over_devices((dbias, dscale), axis_name)
+    dx = (dy - offset - (widen(x) - mean) * (gain * trend)) * (gain * learned.scale)
+    return dx.astype(x.dtype), Learned(dscale * count, dbias * count, dslope)
 
 
 normalise_batch.defvjp(_forward, _backward)
