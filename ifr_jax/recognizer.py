@@ -15,12 +15,14 @@ from ifr_jax.errors import UserError
 from ifr_jax.evaluation.scoring import unit
 from ifr_jax.geometry.template import FACE_SIZE
 from ifr_jax.interpret.explanation import Explanation, decompose
+from ifr_jax.interpret.maps import require_maps
 from ifr_jax.interpret.parts import choose_parts, mirror_part
 from ifr_jax.models import Backbone, HypercolumnNetwork, ModelConfig, build_network, inference
 from ifr_jax.models.network import compute_dtype
 from ifr_jax.runs.checkpoints import Weights, read_weights
 from ifr_jax.runs.filters import read_parts
 from ifr_jax.runs.folder import Run
+from ifr_jax.runs.projection import read_projection
 
 
 def load(run: str | os.PathLike, *, backbone: Backbone | None = None, dtype: str = "auto") -> "Recognizer":
@@ -30,8 +32,9 @@ def load(run: str | os.PathLike, *, backbone: Backbone | None = None, dtype: str
     if manifest.backbone and backbone is None:
         raise UserError(f"{run} was trained with a {manifest.backbone}: pass one to ifr_jax.load as `backbone`")
     config = folder.config(ModelConfig, "model")
-    parts = read_parts(folder, weights.step)
-    return Recognizer(build_network(config, backbone), config, weights, manifest.people, parts, dtype)
+    parts, stored = read_parts(folder, weights.step), read_projection(folder, weights.step, config.filters)
+    projection = stored.matrix if stored else None
+    return Recognizer(build_network(config, backbone), config, weights, manifest.people, parts, dtype, projection)
 
 
 class Recognizer:
@@ -45,16 +48,21 @@ class Recognizer:
         people: Sequence[str] = (),
         parts: Sequence[str] | None = None,
         dtype: str = "auto",
+        projection: np.ndarray | None = None,
     ) -> None:
         self.config, self.weights = config, weights
         self.people = people  # whom it was trained on
         self.parts = parts  # each filter's part of the face, once training has finished
+        self.projection = projection  # TPE's or TSE's (K, K'), if the run has one
         self._program = inference.compiled(network, config, compute_dtype(dtype))
         self._arguments = inference.replicate((weights.variables, np.int32(weights.keep)))
         self._used = np.ones((2, config.filters), np.float32)  # the filters that count in a face and its mirror
 
     def embed(self, faces: ArrayLike, mirror: bool = True) -> np.ndarray:
-        """Unit vectors (N, K), of each face plus its mirror image. One face (112, 112, 3) gives (K,)."""
+        """Unit vectors (N, K), of each face plus its mirror image. One face (112, 112, 3) gives (K,).
+
+        With a projection, they have its size.
+        """
         return unit(self.features(faces, mirror))
 
     def features(self, faces: ArrayLike, mirror: bool = True) -> np.ndarray:
@@ -62,7 +70,11 @@ class Recognizer:
         if np.ndim(faces) == 3:
             return self.features(np.asarray(faces)[None], mirror)[0]
         used = self._used[: 1 + mirror]
-        return (self._run(faces, mirror, "embeddings").reshape(-1, *used.shape) * used).sum(1)
+        return self.project((self._run(faces, mirror, "embeddings").reshape(-1, *used.shape) * used).sum(1))
+
+    def project(self, features: np.ndarray) -> np.ndarray:
+        """This model's `features`, from those (..., K) that it gives `without_projection`."""
+        return features if self.projection is None else unit(features) @ self.projection
 
     def responses(self, faces: ArrayLike) -> np.ndarray:
         """The maps Psi (N, height, width, K), before LMF."""
@@ -70,16 +82,23 @@ class Recognizer:
 
     def explain(self, a: ArrayLike, b: ArrayLike, mirror: bool = True) -> Explanation:
         """Splits `embed(a) @ embed(b)` exactly by filter, position and part."""
+        require_maps(self.config, "explaining a match")
         kept = self._run(np.stack([a, b]), mirror, "kept")
-        return decompose(kept.reshape(2, -1, *kept.shape[1:]) * self._used[: 1 + mirror, None, None], self.parts)
+        by_view = kept.reshape(2, -1, *kept.shape[1:]) * self._used[: 1 + mirror, None, None]
+        return decompose(by_view, self.parts, self.projection)
 
     def score_gradient(self, a: ArrayLike, b: ArrayLike) -> np.ndarray:
         """The gradient of `embed(a) @ embed(b)` in the pixels of `a`, to compare `explain` with."""
-        return np.asarray(self._program.gradient(*self._arguments, self._used, np.asarray(a, "f4"), self.embed(b)))
+        slope = self.embed(b)  # of the score, in the unit vector of `a` before any projection
+        if self.projection is not None:
+            projected = self.features(a)
+            slope = self.projection @ (slope - unit(projected) * (unit(projected) @ slope)) / np.linalg.norm(projected)
+        return np.asarray(self._program.gradient(*self._arguments, self._used, np.asarray(a, "f4"), slope))
 
     def using_parts(self, parts: str | Sequence[str]) -> Self:
         """This model with only the filters of some parts, such as "eyes" or "all but the mouth"."""
         chosen = choose_parts(parts)
+        require_maps(self.config, "matching by parts")
         if self.parts is None:
             raise UserError("this run has not located its filters: repeat its `ifr train` command to finish it")
         # In the mirror image, a filter of the left eye reads the right one.
@@ -90,10 +109,17 @@ class Recognizer:
         model._used = used.astype(np.float32)
         return model
 
+    def without_projection(self) -> Self:
+        """This model with one dimension for each filter, as the network was trained."""
+        model = copy.copy(self)
+        model.projection = None
+        return model
+
     @property
     def fingerprint(self) -> str:
         """Changes with anything that changes the embeddings."""
-        return hashlib.sha256(self._weights_digest + self._used.tobytes()).hexdigest()
+        projection = b"" if self.projection is None else self.projection.tobytes()
+        return hashlib.sha256(self._weights_digest + self._used.tobytes() + projection).hexdigest()
 
     @functools.cached_property
     def _weights_digest(self) -> bytes:

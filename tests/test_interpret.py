@@ -33,6 +33,9 @@ class Spots:
     def embed(self, faces, mirror=True):
         return unit(self.responses(faces.reshape(-1, 112, 112, 3)).mean((1, 2))).reshape(*faces.shape[:-3], 3)
 
+    def without_projection(self):
+        return self
+
     def explain(self, a, b):
         return decompose(self.responses(np.stack([a, b]))[:, None], None)
 

@@ -6,8 +6,10 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Generator
-from contextlib import closing, suppress
+from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager, nullcontext, suppress
+from itertools import chain
+from multiprocessing import resource_tracker
 from weakref import WeakSet
 
 import grain
@@ -54,7 +56,7 @@ def training_batches(
     stream = batches.to_iter_dataset(grain.ReadOptions(num_threads=1, prefetch_buffer_size=_PREFETCH))
     if workers:
         stream = stream.mp_prefetch(grain.MultiprocessingOptions(workers, per_worker_buffer_size=2), _serve_parent)
-    generator = _closable(stream)
+    generator = _closable(stream, workers)
     _open_streams.add(generator)
     return generator
 
@@ -70,9 +72,22 @@ def _exit_after(parent: multiprocessing.process.BaseProcess) -> None:
     os._exit(1)
 
 
-def _closable(stream: grain.IterDataset) -> Generator[Batch]:
+@contextmanager
+def _sigterm_held() -> Iterator[None]:
+    """Workers that start meanwhile inherit this, which covers the seconds of their imports, before `_serve_parent`."""
+    resource_tracker.ensure_running()  # starting it would let the signal through again
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def _closable(stream: grain.IterDataset, workers: int) -> Generator[Batch]:
     with closing(stream.__iter__()) as batches:
-        for batch in batches:
+        with _sigterm_held() if workers else nullcontext():
+            first = next(batches)
+        for batch in chain([first], batches):
             # A worker's arrays are in shared memory, which must not outlive the workers.
             yield Batch(*(np.require(array, requirements=["OWNDATA", "ENSUREARRAY"]) for array in batch))
 

@@ -11,6 +11,7 @@ from ifr_jax.data.batch import Batch
 from ifr_jax.geometry.mesh import Mesh, triangulate
 from ifr_jax.geometry.occlusion import covered, draw_fill
 from ifr_jax.geometry.template import FACE_SIZE, PIXELS
+from ifr_jax.interpret.maps import require_maps
 from ifr_jax.interpret.parts import CENTRES, PARTS
 from ifr_jax.interpret.peaks import Peaks, PeakTally, find_peaks, on_template
 from ifr_jax.models import ModelConfig
@@ -24,6 +25,7 @@ class Model(Protocol):
 
     def responses(self, faces: np.ndarray) -> np.ndarray: ...
     def embed(self, faces: np.ndarray, mirror: bool = True) -> np.ndarray: ...
+    def without_projection(self) -> "Model": ...
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,6 +48,7 @@ def locate_filters(model: Model, batches: Iterable[Batch], template: np.ndarray)
 def analyse(model: Model, batches: Iterable[Batch], template: np.ndarray) -> Analysis:
     """`template` is that of the batches' data set. Memory does not grow with the number of faces."""
     mesh, crop, tally = triangulate(template), model.config.crop, PeakTally(model.config.filters)
+    model = model.without_projection()  # feature change is of each filter
     sums: dict[str, np.ndarray] = {}
     count = 0
     for batch in batches:
@@ -103,6 +106,7 @@ def _cover(mesh: Mesh, rectangle: jax.Array, batch: Batch) -> jax.Array:
 
 
 def _tally_peaks(model: Model, batch: Batch, mesh: Mesh, tally: PeakTally) -> tuple[Peaks, int]:
+    require_maps(model.config, "finding the filters' peaks")
     psi = model.responses(batch.images)
     peaks, side = find_peaks(psi), psi.shape[1]
     tally.add(on_template(peaks.cells, side, model.config.crop, mesh, batch.landmarks), peaks.magnitudes)

@@ -1,6 +1,7 @@
 """The cosine of two faces, split exactly into one term for each filter and position.
 
 An embedding is the mean of its kept maps, so `cos(a, b) = sum over p, k of kept_a[p, k] b[k] / (P |a| |b|)`.
+A projection W is linear, so `W W' b` takes the place of `b`, and the lengths are those after W.
 """
 
 import dataclasses
@@ -22,7 +23,8 @@ class Explanation:
 
     @property
     def by_filter(self) -> np.ndarray:
-        return self.terms_a.sum((0, 1))
+        """The mean of the two faces' terms, which differ only under a projection."""
+        return (self.terms_a + self.terms_b).sum((0, 1)) / 2
 
     @property
     def map_a(self) -> np.ndarray:
@@ -33,12 +35,14 @@ class Explanation:
         return self.terms_b.sum(2)
 
 
-def decompose(kept: np.ndarray, parts: Sequence[str] | None) -> Explanation:
+def decompose(kept: np.ndarray, parts: Sequence[str] | None, projection: np.ndarray | None = None) -> Explanation:
     """`kept` is (2 faces, views, height, width, K) after LMF; a second view is the mirror image's."""
     shares = kept.astype(np.float64) / (kept.shape[2] * kept.shape[3])
-    shares /= np.maximum(np.linalg.norm(shares.sum((1, 2, 3)), axis=1), 1e-12)[:, None, None, None, None]
-    embeddings = shares.sum((1, 2, 3))
-    terms = shares * embeddings[::-1, None, None, None]
+    matrix = np.eye(kept.shape[-1]) if projection is None else projection
+    features = shares.sum((1, 2, 3)) @ matrix
+    lengths = np.maximum(np.linalg.norm(features, axis=1, keepdims=True), 1e-12)
+    embeddings = features / lengths
+    terms = shares * (embeddings[::-1] @ matrix.T / lengths)[:, None, None, None]
     terms[:, 1:] = terms[:, 1:, :, ::-1]  # back onto the face as given
 
     by_part = {}

@@ -14,6 +14,7 @@ from ifr_jax.losses.metric import (
     ring_loss,
     triplet_loss,
 )
+from ifr_jax.losses.projection import tpe_loss, tse_loss
 from ifr_jax.losses.sad import sad_filter_loss, sad_response_loss
 
 __all__ = [
@@ -34,5 +35,7 @@ __all__ = [
     "sad_filter_loss",
     "sad_response_loss",
     "silence_loss",
+    "tpe_loss",
     "triplet_loss",
+    "tse_loss",
 ]

@@ -14,6 +14,7 @@ from matplotlib.figure import Figure
 from tqdm import tqdm
 
 from ifr_jax.data.prepared import Prepared, open_prepared
+from ifr_jax.interpret.analysis import Analysis
 from ifr_jax.interpret.parts import CENTRES
 from ifr_jax.recognizer import Recognizer, load
 from ifr_jax.report import curves
@@ -22,8 +23,9 @@ from ifr_jax.report.measures import MEASURES
 from ifr_jax.report.study import Study, matching_pairs, study
 from ifr_jax.runs.folder import Run
 from ifr_jax.runs.metrics import read_metrics
+from ifr_jax.training.metric import TERMS
 
-_LEARNING_CURVES = ("loss", "identity", "sad_response", "sad_filter", "fad", "anchor", "silence")
+_LEARNING_CURVES = ("loss", "identity", *TERMS, "sad_response", "sad_filter", "fad", "anchor", "silence")
 
 
 def write_report(runs: Sequence[str | os.PathLike], data: str | Path, out: Path, faces: int = 1000) -> None:
@@ -57,8 +59,16 @@ def write_report(runs: Sequence[str | os.PathLike], data: str | Path, out: Path,
 
 
 def _column(model: Recognizer, result: Study, data: Prepared) -> dict[str, Any]:
-    analysis, crop = result.analysis, model.config.crop
-    shown = next(data.sample(5)).images
+    return {
+        "step": model.weights.step,
+        "seen": len(set(model.people) & set(data.people)),
+        "figures": result.figures,
+        "pictures": _pictures(model, result.analysis, data) if result.analysis else None,
+    }
+
+
+def _pictures(model: Recognizer, analysis: Analysis, data: Prepared) -> dict[str, Any]:
+    shown, crop = next(data.sample(5)).images, model.config.crop
     filters = [
         int(np.linalg.norm(analysis.locations - CENTRES[part], axis=1).argmin())
         for part in ("left eye", "right eye", "nose", "mouth")
@@ -70,9 +80,6 @@ def _column(model: Recognizer, result: Study, data: Prepared) -> dict[str, Any]:
         figure = explanation_figure(a, b, model.explain(a, b), crop)
         examples.append({"people": [data.people[label] for label in labels], "figure": _embed(figure)})
     return {
-        "step": model.weights.step,
-        "seen": len(set(model.people) & set(data.people)),
-        "figures": result.figures,
         "peaks": _embed(peaks_figure(analysis)),
         "heat": _embed(heat_figure(shown, model.responses(shown), analysis.locations, filters, crop)),
         "change": _embed(change_figure(analysis)),

@@ -10,6 +10,7 @@ from ifr_jax.evaluation.metrics import Roc
 from ifr_jax.evaluation.occluders import Occluder
 from ifr_jax.interpret.analysis import Analysis, analyse
 from ifr_jax.interpret.deletion import deletion_test
+from ifr_jax.interpret.maps import has_maps
 from ifr_jax.interpret.parts import choose_parts
 from ifr_jax.recognizer import Recognizer
 
@@ -19,27 +20,31 @@ _IN_VIEW: dict[Occluder, str] = {"mask": "upper face", "sunglasses": "all but th
 
 @dataclasses.dataclass(frozen=True)
 class Study:
-    analysis: Analysis
+    analysis: Analysis | None  # a dense head has no filters to analyse
     rocs: dict[str, Roc]  # "clean", each occluder, and each occluder "_by_parts"
 
     @property
     def figures(self) -> dict[str, float]:
-        return {f"tar_{name}": float(roc.tar_at(FAR)) for name, roc in self.rocs.items()} | self.analysis.measures
+        rates = {f"tar_{name}": float(roc.tar_at(FAR)) for name, roc in self.rocs.items()}
+        return rates | (self.analysis.measures if self.analysis else {})
 
 
 def study(model: Recognizer, data: Prepared, faces: int = 1000) -> Study:
     """The analyses on so many `faces`, and verification over all pairs with the second face covered."""
-    pairs = AllPairs(data)
-    clean = pairs.embed(model)
-    rocs = {"clean": pairs.roc(clean, clean)}
+    pairs, by_filter = AllPairs(data), model.without_projection()
+    clean = pairs.embed(by_filter)
+
+    def roc(second: np.ndarray, used: np.ndarray | int = 1) -> Roc:
+        return pairs.roc(model.project(clean * used), model.project(second * used))
+
+    rocs = {"clean": roc(clean)}
     for occluder, parts in _IN_VIEW.items():
-        covered = pairs.embed(model, occluder)
-        rocs[occluder] = pairs.roc(clean, covered)
+        covered = pairs.embed(by_filter, occluder)
+        rocs[occluder] = roc(covered)
         if model.parts is not None:
             # These parts are their own mirror image, so dropping the other filters afterwards is exact.
-            used = np.isin(model.parts, list(choose_parts(parts)))
-            rocs[f"{occluder}_by_parts"] = pairs.roc(clean * used, covered * used)
-    return Study(analyse(model, data.sample(faces), data.template), rocs)
+            rocs[f"{occluder}_by_parts"] = roc(covered, np.isin(model.parts, list(choose_parts(parts))))
+    return Study(analyse(model, data.sample(faces), data.template) if has_maps(model.config) else None, rocs)
 
 
 def matching_pairs(data: Prepared, count: int) -> np.ndarray:

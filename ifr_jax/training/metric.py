@@ -1,7 +1,6 @@
 """The identity terms on the embeddings, over the global batch. Their centres are spread over the devices."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
@@ -12,10 +11,10 @@ from ifr_jax import losses
 from ifr_jax.losses.pairs import first_faces
 from ifr_jax.losses.precision import unit
 from ifr_jax.schema import Section
+from ifr_jax.training.classifier import ClassShard
 from ifr_jax.training.objective import AXIS, Terms
 
-if TYPE_CHECKING:
-    from ifr_jax.training.classifier import ClassShard
+TERMS = ("contrastive", "triplet", "marginal", "range", "centre", "centre_invariant", "ring")
 
 
 class MetricConfig(Section):
@@ -58,19 +57,20 @@ def initial_memory(config: MetricConfig, rows: int, filters: int) -> dict:
 
 
 def metric_terms(
-    config: MetricConfig, branches: Terms, labels: jax.Array, params: dict, memory: dict, shard: "ClassShard"
+    config: MetricConfig, branches: Terms, labels: jax.Array, params: dict, memory: dict, shard: ClassShard
 ) -> tuple[Terms, dict]:
     """Each term that is on, unweighted and summed over the `branches`, and the new memory.
 
     The branches are embeddings (N, K) of the global batch. The first are the clean faces, and only they move centres.
     """
-    if memory:
-        rows, clean = shard.rows_of(labels), lax.stop_gradient(next(iter(branches.values())))
-        centres = lax.psum(memory["centres"].at[rows].get(mode="fill", fill_value=0), AXIS)
+    remembered = {}
+    if "centres" in memory:
+        own, clean = memory["centres"], lax.stop_gradient(next(iter(branches.values())))
+        centres = lax.psum(own.at[shard.rows_of(labels)].get(mode="fill", fill_value=0), AXIS)
         moved = losses.moved_centres(clean, labels, centres, config.centre_rate)
-        memory = {
-            "centres": memory["centres"].at[jnp.where(first_faces(labels), rows, shard.rows)].set(moved, mode="drop")
-        }
+        # One write to each row, so that no device's order of writing matters.
+        rows = jnp.where(first_faces(labels), shard.rows_of(labels), shard.rows)
+        remembered["centres"] = own.at[rows].set(moved, mode="drop")
     terms: dict[str, Callable[[jax.Array], jax.Array]] = {
         "contrastive": lambda x: losses.contrastive_loss(x, labels, config.contrastive_near, config.contrastive_far),
         "triplet": lambda x: losses.triplet_loss(x, labels, config.triplet_margin),
@@ -80,5 +80,5 @@ def metric_terms(
         "centre_invariant": lambda x: losses.centre_invariant_loss(x, labels, moved),
         "ring": lambda x: losses.ring_loss(x, params["radius"]),
     }
-    chosen = {name: term for name, term in terms.items() if getattr(config, name)}
-    return {name: jnp.stack([term(x) for x in branches.values()]).sum() for name, term in chosen.items()}, memory
+    stacked = jnp.stack(list(branches.values()))
+    return {name: jax.vmap(terms[name])(stacked).sum() for name in TERMS if getattr(config, name)}, remembered

@@ -1,0 +1,71 @@
+"""Learning TPE or TSE on the embeddings of a finished run."""
+
+import functools
+from typing import Literal
+
+import jax
+import numpy as np
+from pydantic import Field
+from tqdm import tqdm
+
+from ifr_jax.data.prepared import Prepared
+from ifr_jax.errors import UserError
+from ifr_jax.losses.projection import fit_projection, tpe_loss, tse_loss
+from ifr_jax.recognizer import Recognizer
+from ifr_jax.runs.folder import Run
+from ifr_jax.runs.projection import Projection, read_projection, remove_projection, write_projection
+from ifr_jax.schema import Section
+
+_FACES_EACH, _FACES_AT_ONCE = 10, 1024
+
+
+class ProjectionConfig(Section):
+    kind: Literal["tpe", "tse"] | None = None
+    size: int | None = Field(default=None, ge=2)  # K'; null keeps the embedding's size
+    faces: int = Field(default=20_000, ge=2 * _FACES_EACH, le=1_000_000)  # the most that it learns from
+    steps: int = Field(default=500, ge=0, le=1_000_000)
+    rate: float = Field(default=0.003, gt=0, le=1)
+    negatives: int = Field(default=16, ge=1, le=2048)  # a triplet takes the hardest of so many
+    margin: float = Field(default=0.1, ge=0, le=4)  # TSE's
+
+
+def check_projection(config: ProjectionConfig, filters: int, data: Prepared) -> None:
+    """Refuses what `learn_projection` would, so that a run can do so before it trains."""
+    if config.kind and config.size and config.size > filters:
+        raise UserError(f"projection.size is {config.size}: lower it to model.filters ({filters}) or less")
+    if config.kind and (np.bincount(data.labels) > 1).sum() < 2:
+        raise UserError(f"{data.path} needs two people with two faces each: prepare more, or set projection.kind=null")
+
+
+def learn_projection(run: Run, model: Recognizer, data: Prepared, config: ProjectionConfig) -> None:
+    """Leaves `run` with the projection that `config` asks for, or with none. It uses this host's devices only."""
+    if config.kind is None:
+        remove_projection(run)
+        return
+    step, filters, settings = model.weights.step, model.config.filters, config.model_dump()
+    if (stored := read_projection(run, step, filters)) and stored.settings == settings:
+        return
+    check_projection(config, filters, data)
+    faces, plain = _choose_faces(data, config.faces), model.without_projection()
+    chunks = tqdm(np.split(faces, range(_FACES_AT_ONCE, len(faces), _FACES_AT_ONCE)), "projection", delay=2)
+    embeddings = np.concatenate([plain.embed(data.read(chunk).images) for chunk in chunks])
+    matrix = fit_projection(
+        tpe_loss if config.kind == "tpe" else functools.partial(tse_loss, margin=config.margin),
+        jax.random.key(0),
+        embeddings,
+        data.labels[faces],
+        size=config.size or filters,
+        steps=config.steps,
+        rate=config.rate,
+        negatives=config.negatives,
+    )
+    write_projection(run, step, Projection(np.asarray(matrix), settings))
+
+
+def _choose_faces(data: Prepared, most: int) -> np.ndarray:
+    """The first few faces of random people who have two or more, in ascending order."""
+    counts = np.minimum(np.bincount(data.labels), _FACES_EACH)
+    people = np.random.default_rng(0).permutation(np.flatnonzero(counts > 1))
+    people = np.sort(people[counts[people].cumsum() <= most])
+    firsts = np.searchsorted(data.labels, people)
+    return np.concatenate([first + np.arange(count) for first, count in zip(firsts, counts[people], strict=True)])
