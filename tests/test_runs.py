@@ -161,6 +161,6 @@ def test_damage_and_newer_formats_are_named(copy):
     shutil.rmtree(copy / "checkpoints/8/network")
     with pytest.raises(UserError, match="checkpoints/8 cannot be read"):
         ifr_jax.load(copy)
-    (copy / "run.json").write_text('{"format": 2}')
+    (copy / "run.json").write_text('{"format": 3}')
     with pytest.raises(UserError, match="upgrade ifr_jax"):
         ifr_jax.load(copy)

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from ifr_jax.recognizer import Recognizer
 
 RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="A trained run.")]
+ConfigArgument = Annotated[str, typer.Argument(metavar="CONFIG", help="A preset, such as lfw_cpu, or a YAML file.")]
 DataOption = Annotated[str, typer.Option("--data", metavar="DATA", help="What `ifr prepare` wrote.")]
 PartOption = Annotated[
     list[str] | None,

@@ -1,11 +1,11 @@
 """Identity losses: classifiers on one softmax, whose classes may be spread over devices."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
 from jax import lax
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from ifr_jax.losses import margins
 from ifr_jax.losses.precision import inverse_length, unit, widen
@@ -22,12 +22,18 @@ _FIRST_BLEND = 1000.0  # the lambda that L-softmax and SphereFace anneal from
 class ClassifierConfig(Section):
     kind: Kind = "softmax"
     scale: float = Field(default=64.0, gt=0)  # the length that embeddings are given, if `angular`
-    margin: float = Field(default_factory=lambda given: _USUAL_MARGINS.get(given.get("kind", ""), 0.35), ge=0)
+    margin: float = Field(default=0.35, ge=0)
     multiple: int = Field(default=4, ge=1, le=8)  # of the angle, in L-softmax and SphereFace
     anneal_rate: float = Field(default=0.12, ge=0)  # their lambda is 1000 / (1 + rate * step) ...
     anneal_floor: float = Field(default=5.0, ge=0)  # ... down to this
     dropout: float = Field(default=0.4, ge=0, lt=1)
     sample_rate: float = Field(default=1.0, gt=0, le=1)  # Partial FC: the share of the classes that a step uses
+
+    @model_validator(mode="before")
+    @classmethod
+    def _default_margin(cls, given: Any) -> Any:
+        usual = isinstance(given, dict) and _USUAL_MARGINS.get(str(given.get("kind")))
+        return {"margin": usual} | given if usual else given
 
     @property
     def angular(self) -> bool:

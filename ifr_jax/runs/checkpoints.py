@@ -1,19 +1,25 @@
 """Orbax checkpoints, written in the background and renamed into place when whole.
 
 Each has three items: `network` (all that inference needs), `training` (the rest of the state, with the classes
-as one table whatever the number of devices) and `meta` (LMF's count at that step).
+as one table whatever the number of devices) and `meta` (LMF's count at that step, and checksums).
 """
 
 import contextlib
+import time
 from collections.abc import Iterator
 from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
 import orbax.checkpoint as ocp
+from etils import epath
 
+from ifr_jax import hosts
 from ifr_jax.errors import UserError
+from ifr_jax.runs.checksums import checksums
 from ifr_jax.runs.folder import Run
+
+MOVE_AWAY = "move it away to use the checkpoint before it"
 
 
 class Weights(NamedTuple):
@@ -29,59 +35,98 @@ def saved_steps(run: Run) -> list[int]:
 
 
 def read_weights(run: Run) -> Weights:
-    """The newest checkpoint's network, as NumPy arrays."""
+    """The newest checkpoint's network, as NumPy arrays. One host may call this alone."""
     if not (steps := saved_steps(run)):
         raise UserError(f"{run.name} has no checkpoint yet: let `ifr train` run on")
-    folder = run.path / "checkpoints" / str(steps[-1])
-    with _reading(run, steps[-1]):
-        tree = ocp.PyTreeCheckpointHandler().metadata(folder / "network").tree
+    step, handler = steps[-1], ocp.PyTreeCheckpointHandler()
+    with _reading(run, step) as folder:
+        tree = handler.metadata(folder / "network").tree
         as_numpy = jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), tree)
-        variables = ocp.PyTreeCheckpointer().restore(folder / "network", restore_args=as_numpy)
-        return Weights(steps[-1], variables, run.read_json(f"checkpoints/{steps[-1]}/meta/metadata")["keep"])
+        variables = handler.restore(folder / "network", args=ocp.args.PyTreeRestore(restore_args=as_numpy))
+        meta = _meta(run, step)
+        _compare(checksums(variables), meta)
+        return Weights(step, variables, meta["keep"])
 
 
-def read_item(run: Run, step: int, item: str, like: Any) -> Any:
-    """An item, or the part of it that is in `like`, sharded as `like` is. Class tables gain or lose padding."""
+def read_item(run: Run, step: int, item: str, like: dict) -> dict:
+    """An item, or the part of it that is in `like`, sharded as `like` is. Class tables gain or lose padding.
 
-    def argument(path: tuple, x: Any) -> ocp.ArrayRestoreArgs:
-        padded = jax.tree_util.DictKey("classes") in path
+    Each host reads its devices' shards, and all raise if one fails.
+    """
+
+    def argument(x: Any) -> ocp.ArrayRestoreArgs:
+        padded = any(x.sharding.spec)
         return ocp.ArrayRestoreArgs(sharding=x.sharding, global_shape=x.shape, dtype=x.dtype, strict=not padded)
 
-    arguments = jax.tree.map_with_path(argument, like)
+    arguments = ocp.args.PyTreeRestore(like, restore_args=jax.tree.map(argument, like), partial_restore=True)
+    with hosts.together(), _reading(run, step) as folder:
+        # Not through a Checkpointer, which would wait for a host that has failed.
+        restored, meta = ocp.PyTreeCheckpointHandler().restore(folder / item, args=arguments), _meta(run, step)
+    found = checksums(restored)
     with _reading(run, step):
-        return ocp.PyTreeCheckpointer().restore(
-            run.path / "checkpoints" / str(step) / item,
-            ocp.args.PyTreeRestore(like, restore_args=arguments, partial_restore=True),
-        )
+        _compare(found, meta)
+    return restored
+
+
+def set_aside(run: Run, step: int) -> str:
+    """Moves a checkpoint out of the way, and says where to."""
+    name = f"damaged/{step}-{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}"
+    (run.path / "damaged").mkdir(exist_ok=True)
+    (run.path / "checkpoints" / str(step)).rename(run.path / name)
+    return f"{run.name}/{name}"
+
+
+def _meta(run: Run, step: int) -> dict:
+    meta = run.read_json(f"checkpoints/{step}/meta/metadata")
+    return {"keep": int(meta["keep"]), "checksums": dict(meta.get("checksums", {}))}  # format 1 has none
+
+
+def _compare(found: dict[str, int], meta: dict) -> None:
+    if changed := [name for name, value in found.items() if meta["checksums"].get(name, value) != value]:
+        raise ValueError(f"the checksum of {' and '.join(changed)} is wrong")
 
 
 @contextlib.contextmanager
-def _reading(run: Run, step: int) -> Iterator[None]:
+def _reading(run: Run, step: int) -> Iterator[epath.Path]:
     try:
-        yield
+        yield run.path / "checkpoints" / str(step)
     except Exception as error:  # orbax and tensorstore raise many kinds, the base class among them
-        raise UserError(
-            f"{run.name}/checkpoints/{step} cannot be read ({str(error)[:200]}): "
-            "move it away to use the checkpoint before it"
-        ) from error
+        raise UserError(f"{run.name}/checkpoints/{step} cannot be read ({str(error)[:200]}): {MOVE_AWAY}") from error
 
 
 class CheckpointWriter:
-    def __init__(self, run: Run, retained: int) -> None:
-        options = ocp.CheckpointManagerOptions(max_to_keep=retained, cleanup_tmp_directories=True)
-        self._manager = ocp.CheckpointManager(run.path / "checkpoints", options=options)
+    """All hosts write their shards together. An old checkpoint goes only once a newer one is whole."""
 
-    def save(self, weights: Weights, training: Any) -> None:
+    def __init__(self, run: Run, retained: int) -> None:
+        self._run = run
+        options = ocp.CheckpointManagerOptions(max_to_keep=retained, cleanup_tmp_directories=True)
+        with self._saving():
+            self._manager = ocp.CheckpointManager(run.path / "checkpoints", options=options)
+
+    def save(self, weights: Weights, training: dict | None) -> None:
         """Returns once the arrays are copied, so that the next step may reuse their memory."""
-        items = ocp.args.Composite(
-            network=ocp.args.PyTreeSave(weights.variables),
-            training=ocp.args.PyTreeSave(training),
-            meta=ocp.args.JsonSave({"keep": weights.keep}),
-        )
-        self._manager.save(weights.step, args=items, force=True)
+        meta = {"keep": weights.keep, "checksums": checksums(weights.variables | (training or {}))}
+        items = {"network": ocp.args.PyTreeSave(weights.variables), "meta": ocp.args.JsonSave(meta)}
+        if training is not None:
+            items["training"] = ocp.args.PyTreeSave(training)
+        with self._saving():
+            self._manager.save(weights.step, args=ocp.args.Composite(**items), force=True)
+
+    def check(self) -> None:
+        """Raises if a save has failed in the background."""
+        with self._saving():
+            self._manager.check_for_errors()
+
+    @contextlib.contextmanager
+    def _saving(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, ValueError) as error:  # tensorstore reports a full disk as a ValueError
+            raise self._run.unwritable("a checkpoint", error) from error
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._manager.close()
+        with self._saving():
+            self._manager.close()

@@ -12,8 +12,9 @@ import yaml
 from etils import epath
 
 from ifr_jax.errors import UserError
+from ifr_jax.runs.lease import Lease, taken
 
-FORMAT = 1
+FORMAT = 2  # it only adds to format 1: config keys, checksums, and the state of further objectives
 _MANIFEST, _CONFIG, _LOCK = "run.json", "config.yaml", ".lock"
 _OURS = (_CONFIG, "checkpoints", "metrics.jsonl", "tensorboard", "filters.json")
 
@@ -31,12 +32,21 @@ class Manifest(pydantic.BaseModel):
     backbone: str | None = None  # the class of a backbone that the user passed in
     extra_losses: list[str] = []  # the names of those passed in
 
+    def facts(self) -> dict[str, Any]:
+        """What two jobs on one run must have in common, in words."""
+        return {
+            "the data": f"{self.faces} faces of {len(self.people)} people, fingerprint {self.data[:16]}",
+            "the backbone passed in": self.backbone,
+            "the list of extra losses": self.extra_losses,
+        }
+
 
 class Run:
     def __init__(self, path: str | os.PathLike) -> None:
         self.remote = "://" in str(path)
         self.path = epath.Path(path if self.remote else os.path.abspath(path))  # noqa: PTH100 (keeps links)
         self.name = str(path)
+        self._lease: Lease | None = None
 
     def exists(self) -> bool:
         return (self.path / _MANIFEST).exists()
@@ -45,7 +55,7 @@ class Run:
         if not self.exists():
             raise UserError(f"{self.name} is not a run: it has no {_MANIFEST}. Give the --out of `ifr train`")
         content = self.read_json(_MANIFEST)
-        if isinstance(content, dict) and content.get("format", FORMAT) != FORMAT:
+        if isinstance(content, dict) and content.get("format", FORMAT) not in range(1, FORMAT + 1):
             raise UserError(f"{self.name} has format {content['format']}, newer than {FORMAT}: upgrade ifr_jax")
         with self.reading(_MANIFEST):
             return Manifest.model_validate(content)
@@ -66,22 +76,36 @@ class Run:
 
     def write(self, name: str, text: str) -> None:
         """Readers see the old file or the new one, never a part."""
+        if self._lease:
+            self._lease.confirm()
         draft = self.path / f".{name}.draft"
-        draft.write_bytes(text.encode())
-        draft.replace(self.path / name)
+        try:
+            draft.write_bytes(text.encode())
+            draft.replace(self.path / name)
+        except OSError as error:
+            raise self.unwritable(name, error) from error
+
+    def unwritable(self, what: str, error: Exception) -> UserError:
+        return UserError(
+            f"cannot write {what} in {self.name} ({str(error)[:300]}). Earlier checkpoints are intact: "
+            "make room or mend the cause, then repeat the command"
+        )
 
     @contextlib.contextmanager
     def claim(self) -> Iterator[None]:
         """Makes the folder if need be, and keeps other jobs from writing to it."""
         self.path.mkdir(parents=True, exist_ok=True)
-        if not self.exists() and (taken := [name for name in _OURS if (self.path / name).exists()]):
-            raise UserError(f"{self.name} is not a run, but has a {taken[0]}: choose another --out")
+        if not self.exists() and (found := [name for name in _OURS if (self.path / name).exists()]):
+            raise UserError(f"{self.name} is not a run, but has a {found[0]}: choose another --out")
         with contextlib.ExitStack() as held:
-            try:
-                if not self.remote:
+            if self.remote:
+                self._lease = held.enter_context(Lease(str(self.path)))
+                held.callback(setattr, self, "_lease", None)
+            else:
+                try:
                     held.enter_context(filelock.FileLock(self.path / _LOCK, blocking=False))
-            except filelock.Timeout:
-                raise UserError(f"another job is writing to {self.name}: stop it, or choose another --out") from None
+                except filelock.Timeout:
+                    raise taken(self.name) from None
             yield
 
     @contextlib.contextmanager

@@ -12,8 +12,10 @@ from ifr_jax.losses.identity import ClassifierConfig
 from ifr_jax.models import ModelConfig
 from ifr_jax.schema import Section
 from ifr_jax.training.curriculum import Curriculum
+from ifr_jax.training.metric import MetricConfig
 from ifr_jax.training.objective import LossConfig
 from ifr_jax.training.optimizer import OptimizerConfig
+from ifr_jax.training.projection import ProjectionConfig
 
 
 class ValidationSet(Section):
@@ -35,6 +37,8 @@ class ValidationSet(Section):
 class TrainConfig(Section):
     steps: int = Field(default=1000, ge=0, lt=2**31)
     batch_size: PositiveInt = 64  # faces of the global batch, without their twins
+    accumulate: PositiveInt = 1  # parts of the batch that go through the network one after another
+    faces_per_person: PositiveInt = 1  # above 1, a batch is runs of so many faces of one person
     min_faces: PositiveInt = 1  # people with fewer are never shown
     seed: int = Field(default=0, ge=0, lt=2**32)
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
@@ -47,14 +51,21 @@ class TrainConfig(Section):
     remat: bool = False
     validation: tuple[ValidationSet, ...] = ()  # benchmarks to measure at each checkpoint
 
+    @property
+    def shares(self) -> int:
+        """What the devices must divide: the batch's faces, or the people in each of its accumulated parts."""
+        return self.batch_size // self.accumulate // (self.faces_per_person if self.accumulate > 1 else 1)
+
 
 class RunConfig(Section):
     model: ModelConfig = ModelConfig()
     occluder: Occluder | None = "gaud"
     loss: LossConfig = LossConfig()
     classifier: ClassifierConfig = ClassifierConfig()
+    metric: MetricConfig = MetricConfig()
     optimizer: OptimizerConfig = OptimizerConfig()
     curriculum: Curriculum = Curriculum()
+    projection: ProjectionConfig = ProjectionConfig()
     train: TrainConfig = TrainConfig()
 
     @pydantic.model_validator(mode="after")
@@ -72,6 +83,12 @@ class RunConfig(Section):
             raise ValueError("loss.silence needs an occluder and anchored filters: set them, or loss.silence=0")
         if self.model.track and not self.model.window:
             raise ValueError("model.track moves the windows: set model.window, or model.track=false")
+        if self.model.head == "dense" and (loss.sad_filter or loss.sad_response or loss.anchor):
+            raise ValueError(
+                "model.head=dense has no maps: set loss.sad_filter, loss.sad_response and loss.anchor to 0"
+            )
+        if self.metric.needs_pairs and self.train.faces_per_person == 1:
+            raise ValueError("the `metric` terms chosen compare faces of one person: set train.faces_per_person=4")
         if self.train.init_from and self.train.fork_from:
             raise ValueError("train.init_from and train.fork_from exclude each other: set one")
         return self
@@ -81,7 +98,7 @@ class RunConfig(Section):
 FREE_KEYS = frozenset(
     f"train.{key}"
     for key in ("steps", "log_every", "checkpoint_every", "keep_checkpoints", "workers", "remat", "validation")
-)
+) | {f"projection.{key}" for key in ProjectionConfig.model_fields}
 # Keys that the baseline phase does not depend on.
 LATER_KEYS = frozenset(
     {"model.keep", "occluder", "curriculum.ramp_steps", "train.fork_from", "train.init_from"}
@@ -89,12 +106,6 @@ LATER_KEYS = frozenset(
 )
 
 
-def differences(old: RunConfig, new: RunConfig, ignored: frozenset[str]) -> list[str]:
-    """Each key that differs, with both its values."""
-    before, after = _flat(old.model_dump(mode="json")), _flat(new.model_dump(mode="json"))
-    changed = (key for key in after if key not in ignored and before[key] != after[key])
-    return [f"{key} is {before[key]} there and {after[key]} here" for key in changed]
-
-
-def _flat(tree: dict) -> dict:
-    return flatten_dict(tree, sep=".")
+def flat_values(config: RunConfig) -> dict[str, Any]:
+    """Every value, under its dotted key."""
+    return flatten_dict(config.model_dump(mode="json"), sep=".")

@@ -4,14 +4,12 @@ from collections.abc import Callable, Mapping
 from typing import Literal, NamedTuple
 
 import jax
-import jax.numpy as jnp
 from jax import lax
 from pydantic import Field, NonNegativeFloat
 
 from ifr_jax import losses
 from ifr_jax.geometry.anchors import anchor_points
 from ifr_jax.geometry.occlusion import distance_from
-from ifr_jax.losses.identity import ClassifierConfig, class_logits, cross_entropy
 from ifr_jax.losses.precision import inverse_length
 from ifr_jax.schema import Section
 
@@ -41,7 +39,7 @@ class Forward(NamedTuple):
     """One pass through the network, as a loss sees it."""
 
     psi: jax.Array  # (n or 2n, height, width, K): this device's faces, then their twins; before LMF
-    kernel: jax.Array  # the filters F
+    kernel: jax.Array | None  # the filters F, unless the head is dense
     clean: jax.Array  # (N, K): the embeddings of the global batch
     occluded: jax.Array | None  # (N, K), unless there are no twins
     labels: jax.Array  # (N,)
@@ -57,7 +55,7 @@ ExtraLosses = Mapping[str, Callable[[Forward], jax.Array]]
 def diversity_terms(config: LossConfig, forward: Forward, angular: bool) -> tuple[Terms, jax.Array | None]:
     """SAD, FAD and the anchor loss, unweighted, and FAD's mask."""
     terms, mask = {}, None
-    if config.sad_filter:
+    if config.sad_filter and forward.kernel is not None:
         terms["sad_filter"] = losses.sad_filter_loss(forward.kernel)
     if config.sad_response:
         terms["sad_response"] = forward.response_loss
@@ -86,26 +84,6 @@ def _fad(
             return losses.fad_loss_by_value(clean, occluded, config.fad_threshold)
         case "place":
             return losses.masked_change(clean, occluded, distances > config.fad_distance)
-
-
-def identity_terms(
-    config: ClassifierConfig, key: jax.Array, branches: Terms, labels: jax.Array, rows: jax.Array, ids: jax.Array
-) -> Terms:
-    """The cross-entropy of each branch's embeddings, against this device's class `rows`.
-
-    `ids` are those rows' classes, and -1 for rows that only pad the shard.
-    """
-    embeddings = jnp.concatenate(list(branches.values()))
-    if config.dropout:
-        embeddings *= dropout_mask(key, config.dropout, embeddings.shape)
-    is_target = jnp.tile(labels, len(branches))[:, None] == ids
-    logits = jnp.where(ids >= 0, class_logits(config, embeddings, rows, is_target), -jnp.inf)
-    by_branch = cross_entropy(logits, is_target, AXIS).reshape(len(branches), -1).mean(1)
-    return dict(zip(branches, by_branch, strict=True))
-
-
-def dropout_mask(key: jax.Array, rate: float, shape: tuple[int, ...]) -> jax.Array:
-    return jax.random.bernoulli(key, 1 - rate, shape) / (1 - rate)
 
 
 def gather(x: jax.Array) -> jax.Array:

@@ -1,6 +1,6 @@
 """The paper's SGD, and AdamW. Schedules turn at fixed steps, so that a run can be made longer."""
 
-from typing import Literal
+from typing import Literal, Self
 
 import jax
 import optax
@@ -17,6 +17,14 @@ class OptimizerConfig(Section):
     warmup_steps: int = Field(default=0, ge=0)
     drop_steps: tuple[PositiveInt, ...] = ()  # the rate is divided by 10 at each
     cosine_steps: PositiveInt | None = None  # the rate follows a cosine, down to 1% at this step
+    rate_batch: PositiveInt | None = None  # the batch size that `rate` is meant for
+    clip_norm: float | None = Field(default=None, gt=0)  # of the whole gradient
+    backbone_rate: float = Field(default=1.0, ge=0)  # a factor; 0 also freezes the backbone's batch statistics
+
+    def for_batch(self, size: int) -> Self:
+        """With the rate scaled from `rate_batch`: in proportion for SGD, by the square root for AdamW."""
+        factor = (size / (self.rate_batch or size)) ** (1 if self.kind == "sgd" else 0.5)
+        return self.model_copy(update={"rate": self.rate * factor, "rate_batch": size})
 
 
 def rate_schedule(config: OptimizerConfig) -> optax.Schedule:

@@ -26,7 +26,8 @@ class Parallel:
 
     def __init__(self, task: Task, devices: Sequence[jax.Device] | None = None) -> None:
         self.task = task
-        self.devices = list(devices or jax.devices())
+        # Host by host, because each reads a contiguous share of the batch.
+        self.devices = sorted(devices or jax.devices(), key=lambda device: device.process_index)
         self._mesh = Mesh(np.array(self.devices), (AXIS,))
         self._local_mesh = self._mesh.local_mesh
         task.check(len(self.devices))

@@ -11,7 +11,7 @@ import yaml
 from flax.traverse_util import flatten_dict, unflatten_dict
 
 from ifr_jax.errors import UserError
-from ifr_jax.training.config import RunConfig
+from ifr_jax.training.config import RunConfig, flat_values
 
 _MAX_BYTES = 100_000
 _MAX_EXTENDS = 16
@@ -77,7 +77,7 @@ def _parse(content: str | bytes, name: str) -> Any:
 
 def _flatten(tree: dict, name: str) -> dict[str, Any]:
     """`tree` under dotted keys, all of them known."""
-    known = flatten_dict(RunConfig().model_dump(), sep=".")
+    known = flat_values(RunConfig())
     flat = flatten_dict(tree, is_leaf=lambda path, _: len(path) > 2)
     values = {".".join(map(str, path)): value for path, value in flat.items()}
     for key in values.keys() - known.keys():

@@ -6,10 +6,19 @@ import jax
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
+from ifr_jax import hosts
 from ifr_jax.errors import UserError
-from ifr_jax.runs.checkpoints import CheckpointWriter, Weights, read_item, read_weights, saved_steps
+from ifr_jax.runs.checkpoints import (
+    MOVE_AWAY,
+    CheckpointWriter,
+    Weights,
+    read_item,
+    read_weights,
+    saved_steps,
+    set_aside,
+)
 from ifr_jax.runs.folder import Manifest, Run
-from ifr_jax.training.config import FREE_KEYS, LATER_KEYS, RunConfig, differences
+from ifr_jax.training.config import FREE_KEYS, LATER_KEYS, RunConfig, flat_values
 from ifr_jax.training.parallel import Parallel
 from ifr_jax.training.state import TrainState, network_variables
 
@@ -24,12 +33,14 @@ def check_resumable(run: Run, config: RunConfig, manifest: Manifest) -> None:
 
 def starting_state(parallel: Parallel, run: Run, manifest: Manifest) -> TrainState:
     config = parallel.task.config
-    if steps := saved_steps(run):
-        _log.info("Resuming %s from step %d.", run.name, steps[-1])
-        return _restore(parallel, run, steps[-1])
+    if steps := hosts.exchange(saved_steps(run))[0]:
+        return _resume(parallel, run, steps)
     if config.train.fork_from:
         source = Run(config.train.fork_from)
-        _check_same(source, config, manifest, FREE_KEYS | LATER_KEYS, "train.fork_from needs the same baseline phase")
+        with hosts.together():
+            _check_same(
+                source, config, manifest, FREE_KEYS | LATER_KEYS, "train.fork_from needs the same baseline phase"
+            )
         shared = [step for step in saved_steps(source) if step <= config.curriculum.baseline_steps]
         if not shared:
             raise UserError(f"train.fork_from: {source.name} has no checkpoint within curriculum.baseline_steps")
@@ -46,38 +57,51 @@ def save_state(writer: CheckpointWriter, parallel: Parallel, state: TrainState, 
 
 
 def _training_item(state: TrainState) -> dict:
-    return {"step": state.step, "seed": state.seed, "classes": state.params["classes"], "optimizer": state.optimizer}
+    """All but the network, side by side: each objective adds only what it has."""
+    learned = {name: value for name, value in state.params.items() if name != "network"}
+    return {"step": state.step, "seed": state.seed, "optimizer": state.optimizer} | learned | state.memory
+
+
+def _resume(parallel: Parallel, run: Run, steps: list[int]) -> TrainState:
+    """From the newest checkpoint that can be read. Newer ones are moved away only once an older one has opened."""
+    unread: dict[int, str] = {}
+    for step in reversed(steps):
+        try:
+            state = _restore(parallel, run, step)
+            break
+        except UserError as error:
+            unread[step] = str(error).removesuffix(f": {MOVE_AWAY}")
+    else:
+        raise UserError(f"no checkpoint opens: {unread[steps[-1]]}. Restore one from a copy, or choose another --out")
+    with hosts.together():
+        for damaged, message in unread.items() if hosts.is_first() else ():
+            _log.warning("%s. It is now %s.", message, set_aside(run, damaged))
+    _log.info("Resuming %s from step %d.", run.name, step)
+    return state
 
 
 def _restore(parallel: Parallel, run: Run, step: int) -> TrainState:
     like = parallel.global_shapes()
     network = read_item(run, step, "network", network_variables(like))
     rest = read_item(run, step, "training", _training_item(like))
-    params = {"network": network["params"], "classes": rest["classes"]}
+    rest["network"] = network["params"]
+    params, memory = ({name: rest[name] for name in names} for names in (like.params, like.memory))
     return parallel.from_global(
-        TrainState(rest["step"], rest["seed"], params, network["batch_stats"], rest["optimizer"])
+        TrainState(rest["step"], rest["seed"], params, network["batch_stats"], rest["optimizer"], memory)
     )
 
 
 def _check_same(run: Run, config: RunConfig, manifest: Manifest, ignored: frozenset[str], remedy: str) -> None:
-    stored = run.manifest()
-    found = differences(run.config(RunConfig), config, ignored)
-    if stored.data != manifest.data:
-        there, here = (
-            f"{m.faces} faces of {len(m.people)} people, fingerprint {m.data[:8]}" for m in (stored, manifest)
-        )
-        found.append(f"the data is {there} there and {here} here")
-    if stored.backbone != manifest.backbone:
-        found.append(f"the backbone passed in is {stored.backbone} there and {manifest.backbone} here")
-    if stored.extra_losses != manifest.extra_losses:
-        found.append(f"the extra losses are {stored.extra_losses} there and {manifest.extra_losses} here")
-    if found:
+    there, here = run.manifest().facts() | flat_values(run.config(RunConfig)), manifest.facts() | flat_values(config)
+    changed = (key for key in here if key not in ignored and there[key] != here[key])
+    if found := [f"{key} is {there[key]} there and {here[key]} here" for key in changed]:
         raise UserError(f"{run.name} differs from this command: {'; '.join(found)}. To go on, {remedy}")
 
 
 def _borrow_weights(parallel: Parallel, source: Run, manifest: Manifest) -> TrainState:
     """The backbone must fit. The head and the classes come along where they fit too."""
-    same_people, weights = source.manifest().people == manifest.people, read_weights(source)
+    with hosts.together():
+        same_people, weights = source.manifest().people == manifest.people, read_weights(source)
     found = flatten_dict(weights.variables)
     wanted = flatten_dict(network_variables(parallel.global_shapes()))
     misfits = [key for key, like in wanted.items() if key not in found or found[key].shape != like.shape]
@@ -90,13 +114,13 @@ def _borrow_weights(parallel: Parallel, source: Run, manifest: Manifest) -> Trai
     variables = flatten_dict(network_variables(state))
     for key, like in wanted.items():
         if key[1] == "backbone" or not misfits:
-            variables[key] = jax.device_put(np.asarray(found[key], like.dtype), like.sharding)
+            variables[key] = jax.make_array_from_process_local_data(like.sharding, np.asarray(found[key], like.dtype))
     classes, taken = state.params["classes"], "backbone" if misfits else "network"
-    same_rows = source.config(RunConfig).classifier.angular == parallel.task.config.classifier.angular
+    same_rows = source.config(RunConfig).classifier.has_bias == parallel.task.config.classifier.has_bias
     if same_people and same_rows and not misfits:
         classes = read_item(source, weights.step, "training", {"classes": classes})["classes"]
         taken = "network and classifier"
     _log.info("Starting from the %s of %s, step %d.", taken, source.name, weights.step)
     nested = unflatten_dict(variables)
-    params = {"network": nested["params"], "classes": classes}
+    params = state.params | {"network": nested["params"], "classes": classes}
     return parallel.from_global(state._replace(params=params, batch_stats=nested["batch_stats"]))

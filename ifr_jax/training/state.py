@@ -8,48 +8,53 @@ import jax.numpy as jnp
 import optax
 from jax import lax
 
-from ifr_jax.training.objective import AXIS
+from ifr_jax.training import classifier, metric
 from ifr_jax.training.optimizer import build_optimizer
 from ifr_jax.training.task import Task
+
+_BY_CLASS = {jax.tree_util.DictKey("classes"), jax.tree_util.DictKey("centres")}
+_ROWS_AT_ONCE = 4096  # drawing takes several times the memory of what is drawn
 
 
 class TrainState(NamedTuple):
     step: jax.Array  # steps taken
     seed: jax.Array  # data rather than a constant, so that all seeds share one compiled step
-    params: dict  # "network", and this device's rows of "classes"
+    params: dict  # "network", this device's rows of "classes", and what the objectives learn besides
     batch_stats: dict
     optimizer: optax.OptState
+    memory: dict  # what the objectives keep without gradients, such as this device's rows of "centres"
 
 
 def map_state(tree: Any, sharded: Callable, replicated: Callable, *others: Any) -> Any:
     """Maps `sharded` over the leaves that hold class rows, moments included, and `replicated` over the rest."""
 
     def choose(path: tuple, *leaves: Any) -> Any:
-        return (sharded if jax.tree_util.DictKey("classes") in path else replicated)(*leaves)
+        return (replicated if _BY_CLASS.isdisjoint(path) else sharded)(*leaves)
 
     return jax.tree.map_with_path(choose, tree, *others)
 
 
-def class_ids(classes: int) -> jax.Array:
-    """The classes of this device's rows, and -1 for those that pad the last shards."""
-    rows = -(-classes // lax.axis_size(AXIS))
-    ids = lax.axis_index(AXIS) * rows + jnp.arange(rows)
-    return jnp.where(ids < classes, ids, -1)
-
-
 def initial_state(task: Task, seed: jax.Array) -> TrainState:
-    """One device's part. A class's row depends on its id alone, and so not on the number of devices."""
+    """One device's part."""
+    config, shard = task.config, classifier.class_shard(task.classes)
     network_key, class_key = jax.random.split(jax.random.key(seed))
     variables = task.network.init(network_key, task.blank_images())
-    row_size = task.config.classifier.row_size(task.config.model.filters)
+    rows = initial_rows(class_key, shard, config.classifier.row_size(config.model.filters))
+    params = {"network": variables["params"], "classes": rows} | metric.initial_params(config.metric)
+    memory = classifier.initial_memory(config.classifier)
+    memory |= metric.initial_memory(config.metric, shard.rows, config.model.filters)
+    optimizer = build_optimizer(config.optimizer).init(params)
+    return TrainState(jnp.int32(0), seed, params, variables["batch_stats"], optimizer, memory)
+
+
+def initial_rows(key: jax.Array, shard: classifier.ClassShard, size: int) -> jax.Array:
+    """A class's row depends on its id alone, and so not on the number of devices."""
 
     def row(class_id: jax.Array) -> jax.Array:
-        drawn = jax.nn.initializers.truncated_normal(0.02)(jax.random.fold_in(class_key, class_id), (row_size,))
+        drawn = jax.nn.initializers.truncated_normal(0.02)(jax.random.fold_in(key, class_id), (size,))
         return jnp.where(class_id < 0, 0, drawn)
 
-    params = {"network": variables["params"], "classes": jax.vmap(row)(class_ids(task.classes))}
-    optimizer = build_optimizer(task.config.optimizer).init(params)
-    return TrainState(jnp.int32(0), seed, params, variables["batch_stats"], optimizer)
+    return lax.map(row, shard.ids(jnp.arange(shard.rows)), batch_size=_ROWS_AT_ONCE)
 
 
 def network_variables(state: TrainState) -> dict:

@@ -1,5 +1,8 @@
 """One siamese step, as a pure function of one device's share. `parallel` maps it over the devices."""
 
+import functools
+from typing import Any, NamedTuple
+
 import jax
 import jax.numpy as jnp
 import optax
@@ -12,50 +15,84 @@ from ifr_jax.geometry.mesh import to_face
 from ifr_jax.losses import pool_and_decorrelate
 from ifr_jax.models import Mode
 from ifr_jax.models.network import psi_kernel
+from ifr_jax.training.classifier import class_shard, identity_terms
 from ifr_jax.training.curriculum import Phase
-from ifr_jax.training.objective import AXIS, Forward, Terms, diversity_terms, gather, identity_terms
-from ifr_jax.training.optimizer import build_optimizer, rate_schedule
-from ifr_jax.training.state import TrainState, class_ids, network_variables
+from ifr_jax.training.metric import metric_terms
+from ifr_jax.training.objective import AXIS, Forward, Terms, diversity_terms, gather
+from ifr_jax.training.state import TrainState, network_variables
 from ifr_jax.training.task import Task
+from ifr_jax.training.update import apply_gradients, mean_over_devices, on_sampled_rows
 from ifr_jax.training.views import Views, draw_views
+
+
+class Part(NamedTuple):
+    """The faces that go through the network together."""
+
+    batch: Batch
+    positions: jax.Array  # in the global batch
+    dropout_key: jax.Array
 
 
 def train_step(task: Task, phase: Phase, state: TrainState, batch: Batch) -> tuple[TrainState, Terms]:
     """The next state, and the global batch's loss terms."""
-    gradients, batch_stats, metrics = global_gradients(task, phase, state, batch)
-    updates, optimizer = build_optimizer(task.config.optimizer).update(gradients, state.optimizer, state.params)
-    squares = jax.tree.map(lambda gradient: jnp.square(gradient).sum(), gradients)
-    metrics |= {
-        "gradient_norm": jnp.sqrt(optax.tree.sum(squares["network"]) + lax.psum(squares["classes"], AXIS)),
-        "rate": jnp.asarray(rate_schedule(task.config.optimizer)(state.step)),
-    }
-    params = jax.tree.map(jnp.add, state.params, updates)
-    return TrainState(state.step + 1, state.seed, params, batch_stats, optimizer), metrics
-
-
-def global_gradients(task: Task, phase: Phase, state: TrainState, batch: Batch) -> tuple[dict, dict, Terms]:
-    """The gradients of the global batch's loss, the new batch statistics, and the loss terms."""
-    view_key, dropout_key = step_keys(state.seed, state.step)
+    config = task.config
+    _, dropout_key, sampling_key = step_keys(state.seed, state.step)
     positions = lax.axis_index(AXIS) * len(batch.labels) + jnp.arange(len(batch.labels))
-    occluder = None if phase is Phase.BASELINE else task.config.occluder
-    views = draw_views(view_key, batch, positions, task.config.model, task.mesh, occluder)
 
-    def loss(params: dict) -> tuple[jax.Array, tuple[dict, Terms]]:
-        forward, batch_stats = _forward(task, phase, state._replace(params=params), views, jnp.asarray(batch.labels))
-        terms = _loss_terms(task, phase, state.step, dropout_key, forward, params["classes"])
-        return terms["loss"], (batch_stats, terms)
+    def descend(state: TrainState, ids: jax.Array) -> tuple[TrainState, Terms]:
+        state, gradients, terms = _accumulate(task, phase, ids, state, Part(batch, positions, dropout_key))
+        optimizer = config.optimizer.for_batch(config.train.batch_size)
+        state, metrics = apply_gradients(optimizer, state, mean_over_devices(gradients))
+        return state, lax.pmean(terms, AXIS) | metrics
 
-    gradients, (batch_stats, terms) = jax.grad(loss, has_aux=True)(state.params)
-    # The collectives' transposes have already summed a class row's gradient over the devices' losses.
-    classes = gradients["classes"] / lax.axis_size(AXIS)
-    network, terms = lax.pmean((gradients["network"], terms), AXIS)
-    return {"network": network, "classes": classes}, batch_stats, terms
+    shard, labels = class_shard(task.classes), gather(jnp.asarray(batch.labels))
+    return on_sampled_rows(descend, state, shard, sampling_key, labels, config.classifier.sample_rate)
 
 
 def step_keys(seed: jax.Array, step: jax.Array) -> jax.Array:
-    """The keys of a step's views and of its dropout."""
+    """The keys of a step's views, of its dropout and of its sample of classes."""
     # The top bit keeps them apart from the keys that initialised the weights.
-    return jax.random.split(jax.random.fold_in(jax.random.key(seed), jnp.uint32(step) | jnp.uint32(2**31)))
+    return jax.random.split(jax.random.fold_in(jax.random.key(seed), jnp.uint32(step) | jnp.uint32(2**31)), 3)
+
+
+def _accumulate(
+    task: Task, phase: Phase, ids: jax.Array, state: TrainState, whole: Part
+) -> tuple[TrainState, Any, Any]:
+    """`_gradients`, as the mean over `train.accumulate` parts of the batch, taken one after another."""
+    gradients_of = functools.partial(_gradients, task, phase, ids)
+    count, run = task.config.train.accumulate, task.config.train.faces_per_person
+    if count == 1:
+        return gradients_of(state, whole)
+
+    def deal(x: jax.Array) -> jax.Array:
+        """Person by person in turn, so that a part holds the same faces on any number of devices."""
+        return x.reshape(-1, count, run, *x.shape[1:]).swapaxes(0, 1).reshape(count, -1, *x.shape[1:])
+
+    def add(carried: tuple, part: Part) -> tuple[tuple, Terms]:
+        batch_stats, memory, total = carried
+        after, gradients, terms = gradients_of(state._replace(batch_stats=batch_stats, memory=memory), part)
+        return (after.batch_stats, after.memory, optax.tree.add_scale(total, 1 / count, gradients)), terms
+
+    parts = Part(jax.tree.map(deal, whole.batch), deal(whole.positions), jax.random.split(whole.dropout_key, count))
+    start = state.batch_stats, state.memory, optax.tree.zeros_like(state.params)
+    (batch_stats, memory, gradients), terms = lax.scan(add, start, parts)
+    return state._replace(batch_stats=batch_stats, memory=memory), gradients, jax.tree.map(jnp.mean, terms)
+
+
+def _gradients(task: Task, phase: Phase, ids: jax.Array, state: TrainState, part: Part) -> tuple[TrainState, Any, Any]:
+    """The state with its statistics moved on, the gradients of this device's loss, and that loss's terms."""
+    occluder = None if phase is Phase.BASELINE else task.config.occluder
+    view_key = step_keys(state.seed, state.step)[0]
+    views = draw_views(view_key, part.batch, part.positions, task.config.model, task.mesh, occluder)
+
+    def loss(params: dict) -> tuple[jax.Array, tuple[dict, dict, Terms]]:
+        trial = state._replace(params=params)
+        forward, batch_stats = _forward(task, phase, trial, views, jnp.asarray(part.batch.labels))
+        terms, memory = _loss_terms(task, phase, trial, part.dropout_key, forward, ids)
+        return terms["loss"], (batch_stats, memory, terms)
+
+    gradients, (batch_stats, memory, terms) = jax.grad(loss, has_aux=True)(state.params)
+    return state._replace(batch_stats=batch_stats, memory=memory), gradients, terms
 
 
 def _forward(task: Task, phase: Phase, state: TrainState, views: Views, labels: jax.Array) -> tuple[Forward, dict]:
@@ -63,7 +100,7 @@ def _forward(task: Task, phase: Phase, state: TrainState, views: Views, labels: 
     psi, updated = task.network.apply(
         network_variables(state),
         views.images.astype(task.dtype),
-        Mode(train=True, axis_name=AXIS, remat=task.config.train.remat),
+        Mode(train=True, axis_name=AXIS, remat=task.config.train.remat, frozen=not task.config.optimizer.backbone_rate),
         mutable=["batch_stats"],
     )
     keep: int | jax.Array = task.final_keep
@@ -94,21 +131,26 @@ def _anchors(task: Task, views: Views) -> jax.Array:
     return to_cells(on_faces, views.corners[:, None], model.crop, task.map_size)
 
 
-def _loss_terms(task: Task, phase: Phase, step: jax.Array, key: jax.Array, forward: Forward, rows: jax.Array) -> Terms:
-    """Each term unweighted, and their weighted sum as "loss"."""
-    config = task.config
-    strength = config.curriculum.strength(step)
+def _loss_terms(
+    task: Task, phase: Phase, state: TrainState, key: jax.Array, forward: Forward, ids: jax.Array
+) -> tuple[Terms, dict]:
+    """Each term unweighted, with their weighted sum as "loss"; and the objectives' new memory."""
+    config, labels = task.config, forward.labels
+    strength = config.curriculum.strength(state.step)
     diversity, mask = (
         ({}, None) if phase is Phase.BASELINE else diversity_terms(config.loss, forward, config.classifier.angular)
     )
     branches = {"identity": forward.clean}
     if forward.occluded is not None:
         branches["identity_occluded"] = forward.occluded * (1 if mask is None else 1 - strength * (1 - mask))
-    identity = identity_terms(config.classifier, key, branches, forward.labels, rows, class_ids(task.classes))
+    rows, shard = state.params["classes"], class_shard(task.classes)
+    metric, memory = metric_terms(config.metric, branches, labels, state.params, state.memory, shard)
+    identity, lengths = identity_terms(config.classifier, key, branches, labels, rows, ids, state.step, state.memory)
     extra = {name: function(forward) for name, function in task.extra_losses.items()}
     total = (
         config.loss.identity * sum(identity.values())
+        + sum(getattr(config.metric, name) * value for name, value in metric.items())
         + strength * sum(getattr(config.loss, name) * value for name, value in diversity.items())
         + sum(extra.values())
     )
-    return identity | diversity | extra | {"loss": total}
+    return identity | metric | diversity | extra | {"loss": total}, state.memory | memory | lengths

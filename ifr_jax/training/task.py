@@ -5,10 +5,12 @@ import functools
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from ifr_jax.errors import UserError
-from ifr_jax.geometry.mesh import Mesh
-from ifr_jax.models import HypercolumnNetwork
+from ifr_jax.geometry.mesh import Mesh, triangulate
+from ifr_jax.models import Backbone, HypercolumnNetwork, build_network
+from ifr_jax.models.network import compute_dtype
 from ifr_jax.training.config import RunConfig
 from ifr_jax.training.objective import ExtraLosses
 
@@ -40,9 +42,26 @@ class Task:
 
     def check(self, devices: int) -> None:
         """Refuses what could not train on so many devices. Nothing compiles."""
-        if (batch := self.config.train.batch_size) % devices:
+        settings = self.config.train
+        if (batch := settings.batch_size) % devices:
             raise UserError(f"train.batch_size is {batch}: make it a multiple of the {devices} devices")
+        if settings.accumulate > 1 and batch % (whole := devices * settings.accumulate * settings.faces_per_person):
+            raise UserError(
+                f"train.batch_size is {batch}: make it a multiple of {whole}, which is the {devices} devices "
+                "times train.accumulate times train.faces_per_person"
+            )
         if self.classes < 2:
             raise UserError("the data holds only one person: prepare a folder with one folder for each person")
         if self.final_keep > self.map_size**2:
             raise UserError(f"model.keep is {self.final_keep}: a map has only {self.map_size**2} positions")
+
+
+def build_task(
+    config: RunConfig,
+    template: np.ndarray,
+    classes: int,
+    backbone: Backbone | None = None,
+    extra_losses: ExtraLosses | None = None,
+) -> Task:
+    network, dtype = build_network(config.model, backbone), compute_dtype(config.train.dtype)
+    return Task(config, network, triangulate(template), classes, dtype, extra_losses or {})

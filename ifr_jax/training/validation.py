@@ -3,10 +3,14 @@
 from collections.abc import Sequence
 
 import jax
+import numpy as np
+from jax.experimental import multihost_utils
 
+from ifr_jax import hosts
 from ifr_jax.data.faces import Alignment
 from ifr_jax.errors import UserError
-from ifr_jax.evaluation.benchmarks import Benchmark, evaluate, open_benchmark
+from ifr_jax.evaluation.benchmarks import Benchmark, open_benchmark
+from ifr_jax.evaluation.features import Embedder
 from ifr_jax.recognizer import Recognizer
 from ifr_jax.runs.checkpoints import Weights
 from ifr_jax.training.config import ValidationSet
@@ -37,6 +41,19 @@ def validate(task: Task, state: TrainState, step: int, benchmarks: dict[str, Ben
     return {
         f"{name}/{key}": value
         for name, benchmark in benchmarks.items()
-        for key, value in evaluate(model, benchmark).figures.items()
+        for key, value in benchmark.run(_SharingEmbedder(model, benchmark.faces)).figures.items()
         if isinstance(value, float)
     }
+
+
+class _SharingEmbedder(Embedder):
+    """Each host reads and embeds its share of the faces, and gets the features of all."""
+
+    def features(self, rows: np.ndarray, covered: bool = False) -> np.ndarray:
+        rows, count = np.unique(rows), jax.process_count()
+        shares = np.resize(rows, (count, -(-len(rows) // count)))  # the last is filled up with the first faces
+        mine = shares[jax.process_index()]
+        with hosts.together():
+            features = super().features(mine, covered)
+        features[shares] = multihost_utils.process_allgather(features[mine])
+        return features

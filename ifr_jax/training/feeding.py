@@ -1,0 +1,31 @@
+"""The batches that a config asks for."""
+
+import contextlib
+
+import jax
+
+from ifr_jax.data.batches import training_batches
+from ifr_jax.data.prepared import Prepared
+from ifr_jax.training.config import TrainConfig
+
+
+def host_batches(data: Prepared, settings: TrainConfig, start: int) -> contextlib.closing:
+    """This host's share of each batch, from step `start`."""
+    stream = training_batches(
+        data,
+        settings.batch_size,
+        seed=settings.seed,
+        start=start,
+        host=jax.process_index(),
+        hosts=jax.process_count(),
+        workers=settings.workers,
+        min_faces=settings.min_faces,
+        faces_per_person=settings.faces_per_person,
+    )
+    return contextlib.closing(stream)
+
+
+def check_enough_faces(data: Prepared, settings: TrainConfig) -> None:
+    """Refuses data that cannot fill such a batch. No face is read."""
+    with host_batches(data, settings, 0):
+        pass
