@@ -8,6 +8,7 @@ import typer
 from ifr_jax.cli.bench import bench
 from ifr_jax.cli.demo import demo
 from ifr_jax.cli.evaluate import evaluate
+from ifr_jax.cli.interop import export, import_
 from ifr_jax.cli.match import embed, explain, search
 from ifr_jax.cli.prepare import prepare
 from ifr_jax.cli.report import analyse, report
@@ -25,8 +26,11 @@ app.command()(demo)
 app.command()(prepare)
 app.command()(train)
 app.command("eval")(evaluate)
-for command in (embed, explain, search, analyse, report, bench):
+for command in (embed, explain, search, analyse, report):
     app.command()(command)
+app.command("import")(import_)
+app.command()(export)
+app.command()(bench)
 
 
 def main() -> None:

@@ -14,6 +14,8 @@ _WINOGRAD_CHANNELS = 32  # below this the transforms cost more than the products
 @functools.partial(jax.jit, static_argnums=2)
 def convolve(x: jax.Array, kernel: jax.Array, stride: int = 1) -> jax.Array:
     """Convolves `x` (N, H, W, in) with an odd `kernel` (size, size, in, out), padded by size // 2."""
+    if jax.export.is_symbolic_dim(x.shape[0]):  # an export: the routes below cut the batch into pieces
+        return _direct(x, kernel, stride)
     if len(kernel) == 1:
         return x[:, ::stride, ::stride] @ kernel[0, 0]
     if len(kernel) == 3 and x.dtype == jnp.float32:

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as Spec
+from jax.typing import DTypeLike
 
 from ifr_jax.geometry.crop import centre_corner, crop_face
 from ifr_jax.losses import lmf, pool
@@ -29,21 +30,38 @@ class Program(NamedTuple):
     dtype: jnp.dtype
 
 
+def forward(
+    network: HypercolumnNetwork, config: ModelConfig, dtype: DTypeLike, variables: dict, keep: Any, faces: jax.Array
+) -> Outputs:
+    """Of stored faces in [0, 255]. For export their number may be symbolic, and `keep` is then an int."""
+    crop = functools.partial(crop_face, corner=centre_corner(config.crop), crop=config.crop, size=config.input_size)
+    psi = jnp.asarray(network.apply(variables, jax.vmap(crop)(faces).astype(dtype)))
+    kept = (_portable_lmf if jax.export.is_symbolic_dim(faces.shape[0]) else lmf)(psi, keep)
+    return Outputs(pool(kept), psi, kept)
+
+
+def _portable_lmf(psi: jax.Array, keep: int) -> jax.Array:
+    """`lmf` without loops or bit operations. It counts the ties itself, since runtimes order them as they like."""
+    maps = psi.reshape(psi.shape[0], -1, psi.shape[-1]).mT
+    if keep >= maps.shape[-1]:
+        return psi
+    magnitudes = jnp.abs(maps)
+    least = jax.lax.top_k(magnitudes, keep)[0][..., keep - 1 :]
+    above, tied = magnitudes > least, magnitudes == least
+    room = keep - above.sum(-1, jnp.float32, keepdims=True)
+    return jnp.where(above | (tied & (tied.cumsum(-1, jnp.float32) <= room)), maps, 0).mT.reshape(psi.shape)
+
+
 @functools.lru_cache(maxsize=8)
 def compiled(network: HypercolumnNetwork, config: ModelConfig, dtype: jnp.dtype) -> Program:
     """Models of one architecture share these functions, and so their compilation."""
-
-    def forward(variables: dict, keep: jax.Array, faces: jax.Array) -> Outputs:
-        crop = functools.partial(crop_face, corner=centre_corner(config.crop), crop=config.crop, size=config.input_size)
-        psi = jnp.asarray(network.apply(variables, jax.vmap(crop)(faces).astype(dtype)))
-        kept = lmf(psi, keep)
-        return Outputs(pool(kept), psi, kept)
+    outputs = functools.partial(forward, network, config, dtype)
 
     def score(variables: dict, keep: jax.Array, used: jax.Array, face: jax.Array, other: jax.Array) -> jax.Array:
-        return unit((forward(variables, keep, jnp.stack([face, face[:, ::-1]])).embeddings * used).sum(0)) @ other
+        return unit((outputs(variables, keep, jnp.stack([face, face[:, ::-1]])).embeddings * used).sum(0)) @ other
 
     specs = (Spec(), Spec(), Spec("faces"))
-    mapped = jax.shard_map(forward, mesh=_mesh(), in_specs=specs, out_specs=Spec("faces"), check_vma=False)
+    mapped = jax.shard_map(outputs, mesh=_mesh(), in_specs=specs, out_specs=Spec("faces"), check_vma=False)
     return Program(jax.jit(mapped), jax.jit(jax.grad(score, 3)), dtype)
 
 

@@ -18,6 +18,7 @@ from ifr_jax.models.layers import BatchNorm, Conv, ConvNorm, Mode
 from ifr_jax.models.windows import Tracker, apply_windows
 from ifr_jax.schema import Section
 
+MAX_FILTERS = 8192
 _TABLE_1 = ((32, 64), (64, 64, 128), (128, 96, 192), (192, 128, 256), (256, 160))
 
 Stage = Annotated[tuple[Annotated[int, Field(ge=1, le=8192)], ...], Field(max_length=64)]
@@ -30,7 +31,7 @@ class ModelConfig(Section):
     # casianet's channels. All stages but the first begin with stride 2; the last gets a layer of K more.
     stages: tuple[Stage, Layers, Layers, Layers, Stage] = _TABLE_1
     width: float = Field(default=1.0, gt=0, le=16)  # multiplies the backbone's channels
-    filters: int = Field(default=320, ge=2, le=8192)  # K, the embedding's size
+    filters: int = Field(default=320, ge=2, le=MAX_FILTERS)  # K, the embedding's size
     crop: int = Field(default=96, ge=16, le=FACE_SIZE, multiple_of=2)  # the side of the square cut from a stored face
     input_size: int = Field(default=96, ge=16, le=448)  # what that square is resized to
     keep: int | None = Field(default=24, ge=1)  # responses that LMF keeps in each map; null for no LMF

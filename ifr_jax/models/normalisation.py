@@ -25,8 +25,19 @@ class Learned(NamedTuple):
 def normalise(x: jax.Array, mean: jax.Array, variance: jax.Array, learned: Learned, elu: bool) -> jax.Array:
     y = _affine(x, mean, variance, learned)
     if learned.slope is not None:
-        y = jnp.where(y > 0, y, learned.slope * y)
-    return (jax.nn.elu(y) if elu else y).astype(x.dtype)
+        y = prelu_activation(y, learned.slope)
+    return (elu_activation(y) if elu else y).astype(x.dtype)
+
+
+# Under `jit` these keep their names in a trace, so that export can write each as one ONNX operator.
+@jax.jit
+def prelu_activation(x: jax.Array, slope: jax.Array) -> jax.Array:
+    return jnp.where(x > 0, x, slope * x)
+
+
+@jax.jit
+def elu_activation(x: jax.Array) -> jax.Array:
+    return jax.nn.elu(x)
 
 
 def _affine(x: jax.Array, mean: jax.Array, variance: jax.Array, learned: Learned) -> jax.Array:

@@ -4,6 +4,7 @@ import functools
 import io
 import pickle
 import pickletools
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -49,8 +50,9 @@ def _to_bytes(data: str | bytes = b"", *_: Any) -> bytes:
 
 
 class _Unpickler(pickle.Unpickler):
-    def __init__(self, data: bytes) -> None:
-        super().__init__(io.BytesIO(data), encoding="bytes")
+    def __init__(self, stream: io.BytesIO, stand_ins: Mapping[str, Any], resolve: Callable[[Any], Any] | None) -> None:
+        super().__init__(stream, encoding="bytes")
+        self.resolve = resolve
         to_bytes = functools.cache(_to_bytes)  # a string used twice is not copied twice
         self.allowed = {
             "_codecs.encode": to_bytes,
@@ -61,7 +63,13 @@ class _Unpickler(pickle.Unpickler):
             "numpy.core.multiarray._reconstruct": _Array,
             "numpy.core.multiarray.scalar": lambda dtype, data: _from_buffer(data, dtype).item(),
             "numpy.core.numeric._frombuffer": _from_buffer,
+            **stand_ins,
         }
+
+    def persistent_load(self, reference: Any) -> Any:
+        if self.resolve is None:
+            raise pickle.UnpicklingError("it refers to data that it does not hold")
+        return self.resolve(reference)
 
     def find_class(self, module: str, name: str) -> Any:
         wanted = f"{module}.{name}".replace("numpy._core.", "numpy.core.")
@@ -70,13 +78,22 @@ class _Unpickler(pickle.Unpickler):
         return self.allowed[wanted]
 
 
+def unpickle(
+    stream: io.BytesIO, stand_ins: Mapping[str, Any] | None = None, resolve: Callable[[Any], Any] | None = None
+) -> Any:
+    """The next pickle in `stream`. It may also ask for the `stand_ins`, and for references that `resolve` takes."""
+    start, size = stream.tell(), len(stream.getvalue())
+    # The unpickler allocates what a length or a memo index says, so both are checked first.
+    for opcode, argument, _ in pickletools.genops(stream):
+        if opcode.name.endswith("PUT") and int(argument or 0) > size:
+            raise pickle.UnpicklingError("it is damaged")
+    stream.seek(start)
+    return _Unpickler(stream, stand_ins or {}, resolve).load()
+
+
 def load_plain_pickle(path: Path) -> Any:
-    data = path.read_bytes()
+    stream = io.BytesIO(path.read_bytes())
     try:
-        # The unpickler allocates what a length or a memo index says, so both are checked first.
-        for opcode, argument, _ in pickletools.genops(data):
-            if opcode.name.endswith("PUT") and int(argument or 0) > len(data):
-                raise pickle.UnpicklingError("it is damaged")
-        return _Unpickler(data).load()
+        return unpickle(stream)
     except Exception as error:  # pickle documents no limit to what a damaged file raises
         raise UserError(f"{path} is not a verification set: {error}. Get it again from its makers.") from error

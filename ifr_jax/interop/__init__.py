@@ -1,0 +1,1 @@
+"""Weights in from arcface_torch, and models out as ONNX or StableHLO."""
