@@ -34,6 +34,9 @@ def joined(coordinator: str | None, count: int | None, host: int | None, detect:
         hosts.join(coordinator, count, host)
     else:
         raise UserError("give either --cluster, or all of --coordinator, --hosts and --host")
+    # Gloo and NCCL print to standard output, which is kept for the result.
+    sys.stdout = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
     if not hosts.is_first():
         logging.getLogger("ifr_jax").setLevel(logging.ERROR)
     try:

@@ -31,22 +31,10 @@ class Parallel:
         self._mesh = Mesh(np.array(self.devices), (AXIS,))
         self._local_mesh = self._mesh.local_mesh
         task.check(len(self.devices))
-        one_device = jax.vmap(functools.partial(initial_state, task), None, axis_name=AXIS, axis_size=len(self.devices))
-        shapes = jax.eval_shape(one_device, np.uint32(0))
-        self._shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), shapes)
-        self.state_axes = map_state(shapes, lambda _: 0, lambda _: None)
+        self._shapes = device_shapes(functools.partial(initial_state, task), len(self.devices))
         self._steps = {
-            phase: self.pmap(
-                functools.partial(train_step, task, phase),
-                in_axes=(self.state_axes, 0),
-                out_axes=(self.state_axes, None),
-                donate_argnums=0,
-            )
-            for phase in Phase
+            phase: pmap_step(functools.partial(train_step, task, phase), self._shapes, self.devices) for phase in Phase
         }
-
-    def pmap(self, function: Callable, **options: Any) -> Callable:
-        return jax.pmap(function, AXIS, devices=self.devices, **options)
 
     def step(self, phase: Phase) -> Callable[[TrainState, Batch], tuple[TrainState, Terms]]:
         """The pmap'd step. It consumes the state that it is given."""
@@ -54,7 +42,7 @@ class Parallel:
 
     def initial_state(self) -> TrainState:
         seeds = np.full(self._local_mesh.size, self.task.config.train.seed, np.uint32)
-        return self.pmap(functools.partial(initial_state, self.task), out_axes=self.state_axes)(seeds)
+        return pmap_state(lambda seed: (initial_state(self.task, seed), {}), self._shapes, self.devices)(seeds)[0]
 
     def put_batch(self, batch: Batch) -> Batch:
         """Starts copying this host's share of a batch to its devices."""
@@ -93,6 +81,39 @@ class Parallel:
             return _regroup(x, like.shape, NamedSharding(self._local_mesh, Spec()))
 
         return map_state(state, rows, copies, self._shapes)
+
+
+def device_shapes(initial: Callable[[jax.Array], TrainState], devices: int) -> TrainState:
+    """The shapes of what `initial(seed)` gives on one of so many devices."""
+    shapes = jax.eval_shape(jax.vmap(initial, None, axis_name=AXIS, axis_size=devices), np.uint32(0))
+    return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), shapes)
+
+
+def pmap_step(step: Callable, like: TrainState, devices: Sequence[jax.Device]) -> Callable:
+    """`pmap_state` of a function of a state, which it consumes, and of one device's share of a batch."""
+    return pmap_state(step, like, devices, in_axes=(_axes(like), 0), donate_argnums=0)
+
+
+def pmap_state(function: Callable, like: TrainState, devices: Sequence[jax.Device], **options: Any) -> Callable:
+    """`jax.pmap` of a function that returns a state `like` this one, and replicated metrics."""
+    structure = jax.tree.structure(like)
+
+    def flat(*arguments: Any) -> tuple[tuple, Terms]:  # on several hosts, pmap cannot take `out_axes` with a dict
+        state, metrics = function(*arguments)
+        return tuple(jax.tree.leaves(state)), metrics
+
+    axes = tuple(structure.flatten_up_to(_axes(like)))
+    mapped = jax.pmap(flat, AXIS, devices=devices, out_axes=(axes, None), **options)
+
+    def call(*arguments: Any) -> tuple[TrainState, Terms]:
+        leaves, metrics = mapped(*arguments)
+        return structure.unflatten(leaves), metrics
+
+    return call
+
+
+def _axes(state: TrainState) -> TrainState:
+    return map_state(state, lambda _: 0, lambda _: None)
 
 
 def _regroup(x: jax.Array, shape: tuple[int, ...], sharding: NamedSharding) -> jax.Array:
