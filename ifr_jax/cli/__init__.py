@@ -7,6 +7,7 @@ import typer
 
 from ifr_jax.cli.bench import bench
 from ifr_jax.cli.demo import demo
+from ifr_jax.cli.dry_run import dry_run
 from ifr_jax.cli.evaluate import evaluate
 from ifr_jax.cli.interop import export, import_
 from ifr_jax.cli.match import embed, explain, search
@@ -25,6 +26,7 @@ app = typer.Typer(
 app.command()(demo)
 app.command()(prepare)
 app.command()(train)
+app.command()(dry_run)
 app.command("eval")(evaluate)
 for command in (embed, explain, search, analyse, report):
     app.command()(command)

@@ -138,8 +138,8 @@ def psi_kernel(params: dict) -> jax.Array | None:
     return params["head"]["psi"]["conv"]["kernel"] if "psi" in params["head"] else None
 
 
-def compute_dtype(name: str = "auto") -> jnp.dtype:
+def compute_dtype(name: str = "auto", platform: str | None = None) -> jnp.dtype:
     """`auto` is float32 on a CPU and bfloat16 on accelerators."""
     if name == "auto":
-        name = "float32" if jax.default_backend() == "cpu" else "bfloat16"
+        name = "float32" if (platform or jax.default_backend()) == "cpu" else "bfloat16"
     return jnp.dtype(name)

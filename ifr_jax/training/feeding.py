@@ -6,7 +6,8 @@ import jax
 
 from ifr_jax.data.batches import training_batches
 from ifr_jax.data.prepared import Prepared
-from ifr_jax.training.config import TrainConfig
+from ifr_jax.training.config import RunConfig, TrainConfig
+from ifr_jax.training.projection import check_projection
 
 
 def host_batches(data: Prepared, settings: TrainConfig, start: int) -> contextlib.closing:
@@ -25,7 +26,7 @@ def host_batches(data: Prepared, settings: TrainConfig, start: int) -> contextli
     return contextlib.closing(stream)
 
 
-def check_enough_faces(data: Prepared, settings: TrainConfig) -> None:
-    """Refuses data that cannot fill such a batch. No face is read."""
-    with host_batches(data, settings, 0):
-        pass
+def check_data(data: Prepared, config: RunConfig) -> None:
+    """Refuses data that cannot fill such a batch, or teach the projection. No face is read."""
+    with host_batches(data, config.train, 0):
+        check_projection(config.projection, config.model.filters, data)

@@ -22,12 +22,12 @@ from ifr_jax.runs.folder import Manifest, Run
 from ifr_jax.runs.metrics import MetricsLog, read_metrics
 from ifr_jax.training.agreement import check_same_job, claim_together
 from ifr_jax.training.config import RunConfig
-from ifr_jax.training.feeding import check_enough_faces, host_batches
+from ifr_jax.training.feeding import check_data, host_batches
 from ifr_jax.training.monitor import Monitor
 from ifr_jax.training.objective import ExtraLosses
 from ifr_jax.training.parallel import Parallel
 from ifr_jax.training.preemption import Preempted, watch_for_sigterm
-from ifr_jax.training.projection import check_projection, learn_projection
+from ifr_jax.training.projection import learn_projection
 from ifr_jax.training.resume import check_resumable, save_state, starting_state
 from ifr_jax.training.state import TrainState
 from ifr_jax.training.task import build_task
@@ -58,8 +58,7 @@ def train(
     with hosts.together():
         prepared, benchmarks = open_prepared(data), open_validation(settings.validation)
         parallel = Parallel(build_task(config, prepared.template, len(prepared.people), backbone, extra_losses))
-        check_enough_faces(prepared, settings)
-        check_projection(config.projection, config.model.filters, prepared)
+        check_data(prepared, config)
     manifest = Manifest(
         data=prepared.fingerprint,
         faces=len(prepared),

@@ -51,12 +51,15 @@ class Parallel:
 
     def step_shapes(self) -> tuple[TrainState, Batch]:
         """A step's arguments without their memory, to trace or lower it."""
-        shape, local = jax.ShapeDtypeStruct, self._local_mesh.size
-        state = map_state(self._shapes, lambda x: shape((local, *x.shape), x.dtype), lambda x: x)
-        faces = (local, self.task.config.train.batch_size // len(self.devices))
-        images, landmarks = (*faces, FACE_SIZE, FACE_SIZE, 3), (*faces, *self.task.mesh.template.shape)
-        batch: list[Any] = [shape(images, np.uint8), shape(faces, np.int32), shape(landmarks, np.float32)]
-        return state, Batch(*batch)
+
+        def each(shape: tuple[int, ...], dtype: Any) -> Any:
+            spread = NamedSharding(self._local_mesh, Spec(AXIS))
+            return jax.ShapeDtypeStruct((self._local_mesh.size, *shape), dtype, sharding=spread)
+
+        faces = self.task.config.train.batch_size // len(self.devices)
+        images, landmarks = (faces, FACE_SIZE, FACE_SIZE, 3), (faces, *self.task.mesh.template.shape)
+        batch = Batch(each(images, np.uint8), each((faces,), np.int32), each(landmarks, np.float32))
+        return map_state(self._shapes, lambda x: each(x.shape, x.dtype), lambda x: x), batch
 
     def global_shapes(self) -> TrainState:
         """The shapes and shardings that `to_global` gives."""

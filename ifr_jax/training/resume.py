@@ -2,10 +2,6 @@
 
 import logging
 
-import jax
-import numpy as np
-from flax.traverse_util import flatten_dict, unflatten_dict
-
 from ifr_jax import hosts
 from ifr_jax.errors import UserError
 from ifr_jax.runs.checkpoints import (
@@ -13,11 +9,11 @@ from ifr_jax.runs.checkpoints import (
     CheckpointWriter,
     Weights,
     read_item,
-    read_weights,
     saved_steps,
     set_aside,
 )
 from ifr_jax.runs.folder import Manifest, Run
+from ifr_jax.training.borrowing import borrow_weights
 from ifr_jax.training.config import FREE_KEYS, LATER_KEYS, RunConfig, flat_values
 from ifr_jax.training.parallel import Parallel
 from ifr_jax.training.state import TrainState, network_variables
@@ -46,7 +42,7 @@ def starting_state(parallel: Parallel, run: Run, manifest: Manifest) -> TrainSta
             raise UserError(f"train.fork_from: {source.name} has no checkpoint within curriculum.baseline_steps")
         return _restore(parallel, source, shared[-1])
     if config.train.init_from:
-        return _borrow_weights(parallel, Run(config.train.init_from), manifest)
+        return borrow_weights(parallel, Run(config.train.init_from), manifest.people)
     return parallel.initial_state()
 
 
@@ -96,31 +92,3 @@ def _check_same(run: Run, config: RunConfig, manifest: Manifest, ignored: frozen
     changed = (key for key in here if key not in ignored and there[key] != here[key])
     if found := [f"{key} is {there[key]} there and {here[key]} here" for key in changed]:
         raise UserError(f"{run.name} differs from this command: {'; '.join(found)}. To go on, {remedy}")
-
-
-def _borrow_weights(parallel: Parallel, source: Run, manifest: Manifest) -> TrainState:
-    """The backbone must fit. The head and the classes come along where they fit too."""
-    with hosts.together():
-        same_people, weights = source.manifest().people == manifest.people, read_weights(source)
-    found = flatten_dict(weights.variables)
-    wanted = flatten_dict(network_variables(parallel.global_shapes()))
-    misfits = [key for key, like in wanted.items() if key not in found or found[key].shape != like.shape]
-    if names := ["/".join(key) for key in misfits if key[1] == "backbone"]:
-        raise UserError(
-            f"train.init_from: {source.name} has another backbone ({len(names)} arrays differ, such as {names[0]}): "
-            "give this run the same model.backbone, model.width and model.filters"
-        )
-    state = parallel.to_global(parallel.initial_state())
-    variables = flatten_dict(network_variables(state))
-    for key, like in wanted.items():
-        if key[1] == "backbone" or not misfits:
-            variables[key] = jax.make_array_from_process_local_data(like.sharding, np.asarray(found[key], like.dtype))
-    classes, taken = state.params["classes"], "backbone" if misfits else "network"
-    same_rows = source.config(RunConfig).classifier.has_bias == parallel.task.config.classifier.has_bias
-    if same_people and same_rows and not misfits:
-        classes = read_item(source, weights.step, "training", {"classes": classes})["classes"]
-        taken = "network and classifier"
-    _log.info("Starting from the %s of %s, step %d.", taken, source.name, weights.step)
-    nested = unflatten_dict(variables)
-    params = state.params | {"network": nested["params"], "classes": classes}
-    return parallel.from_global(state._replace(params=params, batch_stats=nested["batch_stats"]))

@@ -62,6 +62,7 @@ def build_task(
     classes: int,
     backbone: Backbone | None = None,
     extra_losses: ExtraLosses | None = None,
+    platform: str | None = None,
 ) -> Task:
-    network, dtype = build_network(config.model, backbone), compute_dtype(config.train.dtype)
+    network, dtype = build_network(config.model, backbone), compute_dtype(config.train.dtype, platform)
     return Task(config, network, triangulate(template), classes, dtype, extra_losses or {})
