@@ -6,8 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from ifr_jax.chunks import join, split
-from ifr_jax.models.products import summed_products
+from ifr_jax.models.products import map_and_sum, summed_products
 
 _PATCHES_AT_ONCE = 2048
 
@@ -16,14 +15,13 @@ def backward(x: jax.Array, kernel: jax.Array, dy: jax.Array, stride: int) -> tup
     """The gradients in `x` and `kernel`, for a padding of 1."""
     matrix = kernel.reshape(-1, kernel.shape[-1])
 
-    def accumulate(total: jax.Array, chunk: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+    def gradients(chunk: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         x, dy = chunk
-        total += summed_products(_patches(x, stride).reshape(-1, len(matrix)), dy.reshape(-1, dy.shape[-1]))
-        return total, _overlap(dy @ matrix.T, stride)[:, : x.shape[1], : x.shape[2]]
+        dmatrix = summed_products(_patches(x, stride).reshape(-1, len(matrix)), dy.reshape(-1, dy.shape[-1]))
+        return _overlap(dy @ matrix.T, stride)[:, : x.shape[1], : x.shape[2]], dmatrix
 
-    chunks = split((x, dy), _PATCHES_AT_ONCE / (dy.shape[1] * dy.shape[2]))
-    total, dx = lax.scan(accumulate, jnp.zeros_like(matrix), chunks)
-    return join(dx), total.reshape(kernel.shape)
+    dx, dmatrix = map_and_sum(gradients, (x, dy), _PATCHES_AT_ONCE / (dy.shape[1] * dy.shape[2]), matrix)
+    return dx, dmatrix.reshape(kernel.shape)
 
 
 def _patches(x: jax.Array, stride: int) -> jax.Array:

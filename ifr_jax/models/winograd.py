@@ -13,8 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from ifr_jax.chunks import join, map_chunks, split
-from ifr_jax.models.products import summed_products
+from ifr_jax.chunks import map_chunks
+from ifr_jax.models.products import map_and_sum, summed_products
 
 _POINTS = (0, 1, -1, 2, -2, 0.5, -0.5)
 _TILES_AT_ONCE = 256  # enough rows for an efficient product, few enough to stay in cache
@@ -29,7 +29,7 @@ class _Transforms(NamedTuple):
 
 def _transforms(height: int, width: int) -> _Transforms:
     """Toom-Cook's matrices, for the tile size that covers this map with the fewest products."""
-    tile = min((4, 6), key=lambda m: math.ceil(height / m) * math.ceil(width / m) * (m + 2) ** 2)
+    tile = min((4, 6, 5), key=lambda m: math.ceil(height / m) * math.ceil(width / m) * (m + 2) ** 2)
 
     def evaluate(terms: int) -> np.ndarray:  # a polynomial, at the points and at infinity
         return np.vstack([np.vander(_POINTS[: tile + 1], terms, increasing=True), np.eye(terms)[-1]])
@@ -53,17 +53,17 @@ def forward(x: jax.Array, kernel: jax.Array) -> jax.Array:
 def backward(x: jax.Array, kernel: jax.Array, dy: jax.Array) -> tuple[jax.Array, jax.Array]:
     """The gradients in `x` and `kernel`. The first is a convolution of `dy`, whose tiles serve both."""
     transforms = _transforms(*x.shape[1:3])
-    flipped = kernel[::-1, ::-1].mT
-    weights = _both_axes(transforms.kernel, flipped.reshape(9, *flipped.shape[2:]))
+    flipping = transforms.kernel[:, ::-1]  # turns the kernel round as it transforms it
+    weights = _both_axes(flipping, kernel.reshape(9, *kernel.shape[2:]))
 
-    def accumulate(total: jax.Array, chunk: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+    def gradients(chunk: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         x, dy = chunk
         tiles = _tiles(transforms.image, dy, transforms.tile)
-        total += summed_products(tiles, _tiles(transforms.output.T, x, transforms.tile))
-        return total, _assemble(transforms, tiles @ weights, x.shape)
+        dweights = summed_products(_tiles(transforms.output.T, x, transforms.tile), tiles)
+        return _assemble(transforms, tiles @ weights.mT, x.shape), dweights
 
-    total, dx = lax.scan(accumulate, jnp.zeros_like(weights), split((x, dy), _faces_at_once(x, transforms.tile)))
-    return join(dx), _both_axes(transforms.kernel.T, total).reshape(flipped.shape)[::-1, ::-1].mT
+    dx, dweights = map_and_sum(gradients, (x, dy), _faces_at_once(x, transforms.tile), weights)
+    return dx, _both_axes(flipping.T, dweights).reshape(kernel.shape)
 
 
 def _faces_at_once(x: jax.Array, tile: int) -> float:
@@ -83,9 +83,7 @@ def _tiles(matrix: np.ndarray, x: jax.Array, tile: int) -> jax.Array:
 
     def along(x: jax.Array, axis: int, length: int) -> list[jax.Array]:
         stop = length + -length % tile - tile + 1
-        taps = [lax.slice_in_dim(x, i, i + stop, tile, axis) for i in range(matrix.shape[1])]
-        terms = [[tap if w == 1 else float(w) * tap for w, tap in zip(row, taps, strict=True) if w] for row in matrix]
-        return [functools.reduce(lax.add, row) for row in terms]
+        return _combine(matrix, [lax.slice_in_dim(x, i, i + stop, tile, axis) for i in range(matrix.shape[1])])
 
     rows = jnp.stack(along(x, 1, height))
     return jnp.stack(along(rows, 3, width), 1).reshape(len(matrix) ** 2, -1, channels)
@@ -95,5 +93,14 @@ def _assemble(transforms: _Transforms, products: jax.Array, shape: tuple[int, ..
     faces, height, width, _ = shape
     tile = transforms.tile
     down, across = math.ceil(height / tile), math.ceil(width / tile)
-    tiles = _both_axes(transforms.output, products).reshape(tile, tile, faces, down, across, -1)
-    return tiles.transpose(2, 3, 0, 4, 1, 5).reshape(faces, down * tile, across * tile, -1)[:, :height, :width]
+    # Down by a product, and across by sums, which fuse with the copy into place.
+    rows = jnp.tensordot(transforms.output.astype(products.dtype), products.reshape(tile + 2, -1), 1)
+    rows = rows.reshape(tile, tile + 2, faces, down, across, -1)
+    tiles = jnp.stack(_combine(transforms.output, [rows[:, column] for column in range(tile + 2)]), 4)
+    return jnp.moveaxis(tiles, 0, 2).reshape(faces, down * tile, across * tile, -1)[:, :height, :width]
+
+
+def _combine(matrix: np.ndarray, taps: list[jax.Array]) -> list[jax.Array]:
+    """`matrix @ taps`, as sums that leave out its zeros."""
+    terms = [[tap if w == 1 else float(w) * tap for w, tap in zip(row, taps, strict=True) if w] for row in matrix]
+    return [functools.reduce(lax.add, row) for row in terms]
