@@ -13,6 +13,7 @@ from ifr_jax.interpret.explanation import decompose
 from ifr_jax.interpret.parts import PARTS, choose_parts, part_at
 from ifr_jax.interpret.peaks import PeakTally
 from ifr_jax.models import ModelConfig
+from ifr_jax.report.faces import explanation_figure
 
 TEMPLATE = symmetric(FIVE_POINTS)
 
@@ -61,6 +62,29 @@ def test_filters_that_track_the_face_are_told_from_those_that_track_the_frame():
     assert tracking.measures["deviation"] < 0.5  # 4 pixels without the mesh
     assert_allclose(tracking.peaks[0], [(40.5, 52.5), (70.5, 52.5), (58.5, 70.5)], atol=0.5)
     assert part_at(tracking.locations).tolist() == ["left eye", "right eye", "nose"]
+
+
+class WholeFace(Spots):
+    """The maps of an IResNet: 28 x 28 cells over all 112 pixels."""
+
+    config = ModelConfig(filters=3, crop=112, input_size=112)
+
+    def responses(self, faces):
+        return (faces - 128.0).reshape(-1, 28, 4, 28, 4, 3).mean((2, 4))
+
+
+def test_places_are_right_when_the_crop_is_the_whole_face():
+    faces = np.full((2, 112, 112, 3), 128, np.uint8)
+    for k, (x, y) in enumerate([(36, 48), (52, 0), (4, 104)]):  # the last two lie outside a crop of 96
+        faces[:, y : y + 4, x : x + 4, k], faces[:, y + 4 : y + 8, x : x + 4, k] = 255, 100
+    result = analyse(WholeFace(), [Batch(faces, np.zeros(2), np.stack([TEMPLATE] * 2))], TEMPLATE)
+    assert_allclose(result.peaks[0], [(37.5, 49.5), (53.5, 1.5), (5.5, 105.5)], atol=0.01)
+    assert result.measures["follow"] == 1 and result.measures["border"] == pytest.approx(2 / 6)
+
+    drawn = explanation_figure(*faces, WholeFace().explain(*faces), 112).axes[0].images[1]
+    assert tuple(drawn.get_extent()) == (-0.5, 111.5, 111.5, -0.5)
+    assert np.unravel_index(drawn.get_array()[:10].argmax(), (10, 28)) == (0, 13)
+    assert deletion_test(WholeFace(), [faces])["decomposition"]["score_left"] < 0.2
 
 
 @pytest.mark.parametrize("seed", range(3))

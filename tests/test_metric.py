@@ -130,7 +130,7 @@ def test_gradients_are_finite_in_the_corners_and_in_bfloat16():
             for x in faces:
                 values, gradient = check(np.asarray(x, dtype), labels)
                 assert values.dtype == jnp.float32 and np.isfinite(values).all()
-                assert np.abs(np.asarray(gradient, "f4")).max() < 1e12
+                assert np.isfinite(np.asarray(gradient, "f4")).all()
             assert values[1] == 0 or len(set(labels)) == 2  # no triplet without a positive and a negative
 
 

@@ -4,10 +4,15 @@ import equations
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from tiny import tiny_config
 
 import ifr_jax
 from ifr_jax.data.prepared import open_prepared
 from ifr_jax.errors import UserError
+from ifr_jax.interpret.analysis import locate_filters
+from ifr_jax.report.page import write_report
+from ifr_jax.report.study import study, study_deletion
+from ifr_jax.training.loop import train
 
 
 @pytest.fixture(scope="module")
@@ -74,3 +79,22 @@ def test_an_unfinished_run_explains_but_has_no_parts(tiny_run, faces, model, tmp
     assert earlier.explain(*faces[:2]).by_part == {} and earlier.fingerprint != model.fingerprint
     with pytest.raises(UserError, match="has not located its filters"):
         earlier.using_parts("eyes")
+
+
+def test_a_dense_head_verifies_but_has_no_places(rendered, faces, tmp_path):
+    dense = "model.head=dense model.keep=null model.window=null loss.sad_filter=0 loss.sad_response=0 loss.anchor=0"
+    train(tiny_config(*dense.split(), "train.steps=0"), rendered / "data", tmp_path / "run")
+    model, data = ifr_jax.load(tmp_path / "run"), open_prepared(rendered / "data")
+    for ask in (
+        lambda: model.explain(*faces[:2]),
+        lambda: model.using_parts("eyes"),
+        lambda: locate_filters(model, data.sample(2), data.template),
+        lambda: study_deletion(model, data, 1),
+    ):
+        with pytest.raises(UserError, match=r"dense head.*model\.head=hypercolumn"):
+            ask()
+    assert set(study(model, data).figures) == {"tar_clean", "tar_mask", "tar_sunglasses"}
+    write_report([tmp_path / "run"], rendered / "data", tmp_path / "page.html")
+    page = (tmp_path / "page.html").read_text()
+    assert "has a dense head" in page and "TAR, masked<" in page and page.count("<img") == 3
+    assert "<h2>Peaks" not in page and "locality<" not in page

@@ -122,7 +122,7 @@ def centre_invariant_loss(embeddings: jax.Array, labels: jax.Array, centres: jax
     """Wu et al.'s `(|c|^2 - tau)^2 / 4`, the mean over faces, where `tau` is the mean `|c|^2` of the batch's people.
 
     `centres` (N, K) has the centre of each face's person. A centre stands for the mean of its person's faces, and
-    passes its gradient on to them as that mean would.
+    passes its gradient on to them as that mean would. The paper takes both means over the whole data set.
 
     >>> centres = jnp.array([[1.0], [3.0]])
     >>> float(centre_invariant_loss(centres, jnp.array([7, 8]), centres))  # (1 - 5)^2 / 4
