@@ -1,4 +1,5 @@
 import os
+import shutil
 import tarfile
 from pathlib import Path
 
@@ -67,3 +68,21 @@ def tiny_run(rendered, tmp_path_factory):
     out = tmp_path_factory.mktemp("runs") / "tiny"
     train(tiny_config(), rendered / "data", out)
     return out
+
+
+@pytest.fixture
+def copy(tiny_run, tmp_path):
+    return shutil.copytree(tiny_run, tmp_path / "copy")
+
+
+@pytest.fixture(scope="session")
+def other_data(rendered, tmp_path_factory):
+    """Three of the rendered people, prepared."""
+    from ifr_jax.data.faces import Alignment
+    from ifr_jax.data.prepare import prepare
+
+    folder = tmp_path_factory.mktemp("other")
+    (folder / "people.txt").write_text("person_0001\nperson_0002\nperson_0003\n")
+    alignment = Alignment(rendered / "landmarks.txt")
+    prepare(rendered / "images", folder / "data", alignment=alignment, people=folder / "people.txt")
+    return folder / "data"

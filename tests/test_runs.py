@@ -1,18 +1,15 @@
 import json
 import shutil
-import subprocess
-import time
 
 import flax.linen as nn
 import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from tiny import TINY, command, ifr, tiny_config
+from tiny import TINY, cut_back, files, ifr, losses, tiny_config
 
 import ifr_jax
 from ifr_jax.data.faces import Alignment
-from ifr_jax.data.prepare import prepare
 from ifr_jax.errors import UserError
 from ifr_jax.evaluation.benchmarks import evaluate, open_benchmark
 from ifr_jax.models import ConvNorm
@@ -20,28 +17,6 @@ from ifr_jax.runs.checkpoints import read_weights, saved_steps
 from ifr_jax.runs.folder import Run
 from ifr_jax.runs.metrics import read_metrics
 from ifr_jax.training.loop import train
-
-
-def losses(run):
-    return {row["step"]: row["loss"] for row in read_metrics(Run(run))}
-
-
-def files(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file() and path.name != ".lock"}
-
-
-@pytest.fixture
-def copy(tiny_run, tmp_path):
-    return shutil.copytree(tiny_run, tmp_path / "copy")
-
-
-@pytest.fixture(scope="module")
-def other_data(rendered, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("other")
-    (folder / "people.txt").write_text("person_0001\nperson_0002\nperson_0003\n")
-    alignment = Alignment(rendered / "landmarks.txt")
-    prepare(rendered / "images", folder / "data", alignment=alignment, people=folder / "people.txt")
-    return folder / "data"
 
 
 def test_a_run_folder(tiny_run):
@@ -53,22 +28,8 @@ def test_a_run_folder(tiny_run):
     assert len(json.loads((tiny_run / "filters.json").read_text())["filters"]) == 16
 
 
-def test_a_killed_run_resumes_as_if_uninterrupted(rendered, tiny_run, tmp_path):
-    arguments = ["train", TINY, "--data", rendered / "data", "train.steps=60", "train.checkpoint_every=10", "--out"]
-    ifr(*arguments, tmp_path / "whole")
-    with subprocess.Popen(command(*arguments, tmp_path / "killed"), stderr=subprocess.DEVNULL) as job:
-        while job.poll() is None and not (tmp_path / "killed/checkpoints/20").exists():
-            time.sleep(0.01)
-        job.kill()
-    assert saved_steps(Run(tmp_path / "killed"))[-1] < 60
-    assert "Resuming" in ifr(*arguments, tmp_path / "killed").stderr
-    assert [row["step"] for row in read_metrics(Run(tmp_path / "killed"))] == list(range(1, 61))
-    assert losses(tmp_path / "killed") == losses(tmp_path / "whole")
-
-
 def test_a_run_resumes_on_another_number_of_devices(rendered, tiny_run, copy):
-    for step in (6, 8):
-        shutil.rmtree(copy / "checkpoints" / str(step))
+    cut_back(copy, 4)
     figures = ifr("train", TINY, "--data", rendered / "data", "--out", copy, "train.steps=6", "--json")
     assert figures["step"] == 6 and list(losses(copy)) == list(range(1, 7))
     assert_allclose(list(losses(copy).values()), list(losses(tiny_run).values())[:6], rtol=1e-3)

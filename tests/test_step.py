@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 from tiny import tiny_config
 
 from ifr_jax.data.prepared import open_prepared
@@ -48,6 +48,30 @@ def test_one_device_and_four_take_the_same_step(data):
     assert_allclose(terms["loss"], 2 * (terms["identity"] + terms["identity_occluded"]) + diversity, rtol=1e-5)
 
 
+def test_accumulating_on_four_devices_averages_the_parts_on_one(data):
+    """Symmetric faces without a random crop look the same wherever they stand. The backbone is frozen."""
+    plain = ["optimizer={kind: sgd, backbone_rate: 0}", "classifier.dropout=0", "model.crop=112", "metric.triplet=1"]
+    plain += ["train.faces_per_person=2", "curriculum.baseline_steps=0"]
+    batch = data.read([3 * person + face for person in range(8) for face in range(2)])
+    landmarks = np.tile(data.template, (16, 1, 1))
+    batch = batch._replace(images=batch.images // 2 + batch.images[:, :, ::-1] // 2, landmarks=landmarks)
+
+    def gradients(parallel, batch):
+        before = parallel.initial_state()
+        backbone = jax.tree.map(np.array, (before.params["network"]["backbone"], before.batch_stats["backbone"]))
+        state, metrics = parallel.step(Phase.FULL)(before, parallel.put_batch(batch))
+        after = state.params["network"]["backbone"], state.batch_stats["backbone"]
+        jax.tree.map(assert_array_equal, backbone, after)
+        trace = jax.device_get(optax.tree.get(parallel.to_global(state).optimizer, "trace"))
+        return jax.tree.leaves([metrics["loss"], metrics["triplet"], trace["network"], trace["classes"][:11]])
+
+    whole = gradients(on_devices(tiny_config(*plain, "train={batch_size: 16, accumulate: 2}"), data, 4), batch)
+    single, turn = on_devices(tiny_config(*plain), data, 1), np.arange(16) // 2 % 2
+    parts = [gradients(single, batch._make(x[turn == part] for x in batch)) for part in range(2)]
+    for both, *each in zip(whole, *parts, strict=True):
+        assert np.linalg.norm(both - np.mean(each, 0)) <= 1e-3 * np.linalg.norm(both)
+
+
 @pytest.mark.parametrize(
     ("overrides", "present"),
     [
@@ -85,5 +109,7 @@ def test_schedules():
     assert_allclose([paper(step) for step in (0, 9, 10, 20, 99)], [1e-3, 1e-3, 1e-4, 1e-5, 1e-5], rtol=1e-5)
     warm = rate_schedule(OptimizerConfig(rate=1, warmup_steps=3))
     assert_allclose([warm(step) for step in range(5)], [0.25, 0.5, 0.75, 1, 1], rtol=1e-5)
+    scaled = [OptimizerConfig(kind=kind, rate=1, rate_batch=64).for_batch(1024).rate for kind in ("sgd", "adamw")]
+    assert scaled == [16, 4] and OptimizerConfig(rate=1).for_batch(1024).rate == 1
     cosine = rate_schedule(OptimizerConfig(rate=1, cosine_steps=10))
     assert_allclose([cosine(step) for step in (0, 5, 10, 50)], [1, 0.505, 0.01, 0.01], rtol=1e-5)

@@ -48,7 +48,8 @@ def sample_rows(shard: ClassShard, key: jax.Array, labels: jax.Array, rate: floa
     width, wider = divmod(shard.rows, count)
     edges = jnp.arange(count + 1) * width + jnp.minimum(jnp.arange(count + 1), wider)
     picks = jax.random.randint(pick_key, (count,), edges[:-1], edges[1:])
-    others = (picks + jax.random.randint(turn_key, (), 0, shard.rows)) % shard.rows
+    turn, start = jax.random.randint(turn_key, (2,), 0, jnp.array([shard.rows, count]))
+    others = jnp.roll(picks + turn, start) % shard.rows  # the last ones make way for the labels' rows
     own = jnp.unique(shard.rows_of(labels), size=len(labels), fill_value=shard.rows)
     candidates = jnp.concatenate([own, others])
     wanted = jnp.concatenate([own < shard.rows, ~jnp.isin(others, own, method="binary_search")])

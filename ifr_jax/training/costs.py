@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from jax.extend import core
+from jax.interpreters.partial_eval import dce_jaxpr
 
 # Of the larger of a collective's input and output, how often a ring passes each byte on.
 _PASSES = {"psum": 2, "pmax": 2, "pmin": 2, "all_gather": 1, "reduce_scatter": 1}
@@ -13,7 +14,8 @@ _PASSES = {"psum": 2, "pmax": 2, "pmin": 2, "all_gather": 1, "reduce_scatter": 1
 def count_costs(jaxpr: core.Jaxpr, platform: str, devices: int) -> Counter[str]:
     """One device's `flops` in products and convolutions, its `bytes_sent`, and its `collectives`."""
     costs: Counter[str] = Counter()
-    for operation, repeats in _operations(jaxpr, platform):
+    needed, _ = dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))
+    for operation, repeats in _operations(needed, platform):
         costs["flops"] += 2 * repeats * _multiplications(operation)
         if devices > 1 and (passes := _PASSES.get(operation.primitive.name)):
             arrays = (variable.aval for variable in (*operation.invars, *operation.outvars))
@@ -42,6 +44,5 @@ def _multiplications(operation: core.JaxprEqn) -> int:
     if operation.primitive.name == "dot_general":
         return math.prod(result) * math.prod(left[axis] for axis in layout[0][0])
     # The gradient of a strided convolution dilates its input with zeros, which cost nothing.
-    return (
-        math.prod(result) * math.prod(right) // right[layout.rhs_spec[0]] // math.prod(operation.params["lhs_dilation"])
-    )
+    taps = math.prod(right) // right[layout.rhs_spec[0]]
+    return math.prod(result) * taps // math.prod(operation.params["lhs_dilation"])

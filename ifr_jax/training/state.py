@@ -39,7 +39,7 @@ def initial_state(task: Task, seed: jax.Array) -> TrainState:
     config, shard = task.config, classifier.class_shard(task.classes)
     network_key, class_key = jax.random.split(jax.random.key(seed))
     variables = task.network.init(network_key, task.blank_images())
-    rows = initial_rows(class_key, shard, config.classifier.row_size(config.model.filters))
+    rows = _initial_rows(class_key, shard, config.classifier.row_size(config.model.filters))
     params = {"network": variables["params"], "classes": rows} | metric.initial_params(config.metric)
     memory = classifier.initial_memory(config.classifier)
     memory |= metric.initial_memory(config.metric, shard.rows, config.model.filters)
@@ -47,7 +47,7 @@ def initial_state(task: Task, seed: jax.Array) -> TrainState:
     return TrainState(jnp.int32(0), seed, params, variables["batch_stats"], optimizer, memory)
 
 
-def initial_rows(key: jax.Array, shard: classifier.ClassShard, size: int) -> jax.Array:
+def _initial_rows(key: jax.Array, shard: classifier.ClassShard, size: int) -> jax.Array:
     """A class's row depends on its id alone, and so not on the number of devices."""
 
     def row(class_id: jax.Array) -> jax.Array:
