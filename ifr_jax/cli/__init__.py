@@ -40,6 +40,9 @@ def main() -> None:
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)
     log.propagate = False
+    others = logging.StreamHandler()  # orbax logs a failed save's traceback many times over before it raises
+    others.addFilter(lambda record: record.name not in ("absl", "asyncio"))
+    logging.basicConfig(handlers=[others])
     try:
         app(prog_name="ifr")
     except (UserError, OSError) as error:

@@ -5,6 +5,7 @@ as one table whatever the number of devices) and `meta` (LMF's count at that ste
 """
 
 import contextlib
+import functools
 import time
 from collections.abc import Iterator
 from typing import Any, NamedTuple, Self
@@ -98,7 +99,7 @@ class CheckpointWriter:
     """All hosts write their shards together. An old checkpoint goes only once a newer one is whole."""
 
     def __init__(self, run: Run, retained: int) -> None:
-        self._run = run
+        self._saving = functools.partial(run.writing, "a checkpoint")
         options = ocp.CheckpointManagerOptions(max_to_keep=retained, cleanup_tmp_directories=True)
         with self._saving():
             self._manager = ocp.CheckpointManager(run.path / "checkpoints", options=options)
@@ -116,13 +117,6 @@ class CheckpointWriter:
         """Raises if a save has failed in the background."""
         with self._saving():
             self._manager.check_for_errors()
-
-    @contextlib.contextmanager
-    def _saving(self) -> Iterator[None]:
-        try:
-            yield
-        except (OSError, ValueError) as error:  # tensorstore reports a full disk as a ValueError
-            raise self._run.unwritable("a checkpoint", error) from error
 
     def __enter__(self) -> Self:
         return self

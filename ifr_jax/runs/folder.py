@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
@@ -76,20 +77,24 @@ class Run:
 
     def write(self, name: str, text: str) -> None:
         """Readers see the old file or the new one, never a part."""
-        if self._lease:
-            self._lease.confirm()
         draft = self.path / f".{name}.draft"
-        try:
+        with self.writing(name):
             draft.write_bytes(text.encode())
             draft.replace(self.path / name)
-        except OSError as error:
-            raise self.unwritable(name, error) from error
 
-    def unwritable(self, what: str, error: Exception) -> UserError:
-        return UserError(
-            f"cannot write {what} in {self.name} ({str(error)[:300]}). Earlier checkpoints are intact: "
-            "make room or mend the cause, then repeat the command"
-        )
+    @contextlib.contextmanager
+    def writing(self, what: str) -> Iterator[None]:
+        if self._lease:
+            self._lease.confirm()
+        try:
+            yield
+        except (OSError, ValueError) as error:
+            # tensorstore reports a full disk as a ValueError, with the cause after many paths.
+            code = re.search(r"os_error_code='(\d+)'", str(error))
+            raise UserError(
+                f"cannot write {what} in {self.name} ({os.strerror(int(code[1])) if code else str(error)[:300]}). "
+                "Earlier checkpoints are intact: make room or mend the cause, then repeat the command"
+            ) from error
 
     @contextlib.contextmanager
     def claim(self) -> Iterator[None]:

@@ -4,9 +4,13 @@ import json
 import time
 from typing import Self
 
+from tensorboardX.event_file_writer import EventsWriter
+from tensorboardX.proto.event_pb2 import Event, SessionLog
+from tensorboardX.proto.summary_pb2 import Summary
+
 from ifr_jax.runs.folder import Run
 
-_FILE = "metrics.jsonl"
+_FILE, _BOARD = "metrics.jsonl", "tensorboard"
 _WRITING_SHARE = 0.01  # the file is rewritten whole, so a long one is written less often
 
 
@@ -20,24 +24,28 @@ class MetricsLog:
     """Drops what was logged after step `start`, since a resumed run takes those steps again."""
 
     def __init__(self, run: Run, start: int) -> None:
-        from tensorboardX import SummaryWriter
-
         self._run = run
         self._lines = [json.dumps(row) + "\n" for row in read_metrics(run) if row["step"] <= start]
-        self._board = SummaryWriter(str(run.path / "tensorboard"), purge_step=start + 1)
         self._next_write = 0.0
+        with run.writing(_BOARD):
+            (run.path / _BOARD).mkdir(exist_ok=True)
+            # SummaryWriter would write from a thread, and block for ever once a full disk has ended that.
+            self._board = EventsWriter(str(run.path / _BOARD / "events"))
+            self._board.write_event(Event(step=start + 1, session_log=SessionLog(status=SessionLog.START)))
 
     def add(self, step: int, figures: dict[str, float]) -> None:
         self._lines.append(json.dumps({"step": step, **figures}) + "\n")
-        for name, value in figures.items():
-            self._board.add_scalar(name, value, step)
+        summary = Summary(value=[Summary.Value(tag=name, simple_value=value) for name, value in figures.items()])
+        with self._run.writing(_BOARD):
+            self._board.write_event(Event(wall_time=time.time(), step=step, summary=summary))
         if time.monotonic() >= self._next_write:
             self.flush()
 
     def flush(self) -> None:
         began = time.monotonic()
         self._run.write(_FILE, "".join(self._lines))
-        self._board.flush()
+        with self._run.writing(_BOARD):
+            self._board.flush()
         self._next_write = began + (time.monotonic() - began) / _WRITING_SHARE
 
     def __enter__(self) -> Self:
