@@ -6,6 +6,7 @@ import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tiny import TINY, cut_back, files, ifr, losses, tiny_config
 
 import ifr_jax
@@ -22,7 +23,8 @@ from ifr_jax.training.loop import train
 def test_a_run_folder(tiny_run):
     assert list(losses(tiny_run)) == list(range(1, 9)) and saved_steps(Run(tiny_run)) == [2, 4, 6, 8]
     assert Run(tiny_run).config(type(tiny_config())) == tiny_config()
-    assert b"sad_response" in next((tiny_run / "tensorboard").iterdir()).read_bytes()
+    board = EventAccumulator(str(tiny_run / "tensorboard")).Reload()
+    assert {event.step: event.value for event in board.Scalars("loss")} == losses(tiny_run)
     first, *_, last = read_metrics(Run(tiny_run))
     assert "fad" not in first and "fad" in last and 0 <= last["data_wait"] <= 1
     assert len(json.loads((tiny_run / "filters.json").read_text())["filters"]) == 16

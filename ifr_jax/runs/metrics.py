@@ -1,12 +1,13 @@
 """`metrics.jsonl`, one line for each logged step, and the same figures for TensorBoard."""
 
+import io
 import json
 import time
-from typing import Self
+from typing import Any, Self
 
-from tensorboardX.event_file_writer import EventsWriter
-from tensorboardX.proto.event_pb2 import Event, SessionLog
-from tensorboardX.proto.summary_pb2 import Summary
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.summary.writer.record_writer import RecordWriter
 
 from ifr_jax.runs.folder import Run
 
@@ -27,17 +28,15 @@ class MetricsLog:
         self._run = run
         self._lines = [json.dumps(row) + "\n" for row in read_metrics(run) if row["step"] <= start]
         self._next_write = 0.0
-        with run.writing(_BOARD):
-            (run.path / _BOARD).mkdir(exist_ok=True)
-            # SummaryWriter would write from a thread, and block for ever once a full disk has ended that.
-            self._board = EventsWriter(str(run.path / _BOARD / "events"))
-            self._board.write_event(Event(step=start + 1, session_log=SessionLog(status=SessionLog.START)))
+        # TensorBoard's own writer has a thread, which blocks for ever once a full disk has ended it.
+        self._events, self._board = io.BytesIO(), run.path / _BOARD / f"events.out.tfevents.{time.time():.6f}"
+        self._record(file_version="brain.Event:2")
+        self._record(step=start + 1, session_log=SessionLog(status=SessionLog.START))
 
     def add(self, step: int, figures: dict[str, float]) -> None:
         self._lines.append(json.dumps({"step": step, **figures}) + "\n")
-        summary = Summary(value=[Summary.Value(tag=name, simple_value=value) for name, value in figures.items()])
-        with self._run.writing(_BOARD):
-            self._board.write_event(Event(wall_time=time.time(), step=step, summary=summary))
+        values = [Summary.Value(tag=name, simple_value=value) for name, value in figures.items()]
+        self._record(step=step, summary=Summary(value=values))
         if time.monotonic() >= self._next_write:
             self.flush()
 
@@ -45,12 +44,18 @@ class MetricsLog:
         began = time.monotonic()
         self._run.write(_FILE, "".join(self._lines))
         with self._run.writing(_BOARD):
-            self._board.flush()
+            self._board.parent.mkdir(exist_ok=True)
+            with self._board.open("wb" if self._run.remote else "ab") as file:  # object stores cannot append
+                file.write(self._events.getvalue())
+        if not self._run.remote:
+            self._events = io.BytesIO()
         self._next_write = began + (time.monotonic() - began) / _WRITING_SHARE
+
+    def _record(self, **fields: Any) -> None:
+        RecordWriter(self._events).write(Event(wall_time=time.time(), **fields).SerializeToString())
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.flush()
-        self._board.close()
