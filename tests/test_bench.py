@@ -8,13 +8,14 @@ from ifr_jax.bench import ours
 from ifr_jax.bench.case import LOSS_JOBS, Case
 from ifr_jax.models import ModelConfig
 
-CHANNELS = ((), (4,), (8,), (8,), (12,))
+CHANNELS = {False: ((), (4,), (8,), (8,), (12,)), True: ((3,), (4,), (6, 6), (8,))}
+JOBS = [*((job, False) for job in (*LOSS_JOBS, "step", "embed")), ("embed", True)]
 
 
-@pytest.mark.parametrize("job", [*LOSS_JOBS, "step", "embed"])
-def test_the_peer_computes_the_same_numbers(job):
+@pytest.mark.parametrize(("job", "residual"), JOBS)
+def test_the_peer_computes_the_same_numbers(job, residual):
     peer = pytest.importorskip("ifr_jax.bench.peer", exc_type=ImportError)
-    case = Case(job, 4, "float32", CHANNELS, map_size=8, keep=5)
+    case = Case(job, 4, "float32", CHANNELS[residual], filters=12, map_size=8, keep=5, residual=residual)
     mine = ours.build(case)
     theirs = peer.build(case, {name: np.array(value) for name, value in mine.given.items()}, compiled=False)
     expected, actual = (work.results(work.call()) for work in (mine, theirs))
@@ -23,7 +24,11 @@ def test_the_peer_computes_the_same_numbers(job):
 
 
 def test_a_face_costs_what_the_specification_says():
-    assert Case("embed", 1, "float32", ModelConfig().channels, 24, 24).flops == pytest.approx(2 * 1.9e9, rel=0.02)
+    assert Case("embed", 1, "float32", ModelConfig().channels, 320, 24, 24).flops == pytest.approx(2 * 1.9e9, rel=0.02)
+    resnet = Case("embed", 1, "float32", ModelConfig(backbone="iresnet50").channels, 512, 28, 33, residual=True)
+    assert resnet.flops == pytest.approx(
+        2 * (6.3e9 + 28 * 28 * 9 * 384 * 512), rel=0.01
+    )  # the backbone, and the filters
 
 
 def test_a_sweep_gives_json_a_plot_and_a_trace(tmp_path):

@@ -37,7 +37,7 @@ class Borrowed(nn.Module):
     def __call__(self, images, mode):
         x = nn.gelu(nn.GroupNorm(2)(nn.Conv(8, (3, 5), 2, kernel_dilation=2)(images)), approximate=False)
         x = nn.max_pool(nn.relu(nn.Conv(8, (3, 3), feature_group_count=4)(x)), (3, 3), (2, 2), "SAME")
-        x *= nn.sigmoid(nn.Dense(8)(x.mean((1, 2), keepdims=True)))
+        x *= nn.sigmoid(nn.remat(nn.Dense)(8)(x.mean((1, 2), keepdims=True)))
         tokens = nn.LayerNorm()(x.reshape(x.shape[0], -1, 8))
         x += nn.gelu(nn.MultiHeadAttention(2)(tokens)).reshape(x.shape)
         padded = jnp.pad(nn.BatchNorm(True)(x), [(0, 0), (1, 0), (0, 1), (0, 0)])

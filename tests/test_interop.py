@@ -148,6 +148,7 @@ def test_other_files_are_told_apart(tmp_path):
     assert "AdaFace" in refusal(saved({"model.input_layer.0.weight": np.zeros(1)}, tmp_path))
     assert "twice" in refusal(saved({"fc.bias": np.zeros(1), "module.fc.bias": np.ones(1)}, tmp_path))
     path = tmp_path / "model.pt"
+    assert "not a file" in refusal(path)
     for content, message in [(b"", "neither"), (b"version https://git-lfs.github.com/spec/v1", "git lfs pull")]:
         path.write_bytes(content)
         assert message in refusal(path)

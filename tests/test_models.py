@@ -46,7 +46,7 @@ def test_the_papers_network_has_its_size():
         ((3, 7, 3, 33), 32, 3, 1),  # tiles of 4 that overhang
         ((64, 14, 14, 32), 32, 3, 1),  # tiles of 5, in two chunks
         ((3, 5, 6, 3), 8, 3, 1),
-        ((2, 8, 7, 5), 4, 3, 2),
+        ((2, 8, 7, 5), 512, 3, 2),
         ((2, 7, 7, 5), 4, 1, 2),
     ],
 )

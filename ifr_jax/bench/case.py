@@ -3,7 +3,7 @@
 import dataclasses
 import statistics
 import timeit
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -19,9 +19,12 @@ class Case:
     job: str  # one of LOSS_JOBS, "step", "embed" or "input"
     batch: int  # faces; losses and step also process their occluded twins
     dtype: str
-    channels: tuple[tuple[int, ...], ...]  # of each stage's layers; the very last is K
+    channels: tuple[tuple[int, ...], ...]  # as `ModelConfig.channels` gives them
+    filters: int
     map_size: int
     keep: int
+    residual: bool = False  # an IResNet, in place of CASIA-Net
+    crop: int = 96
     gradients: bool = True
     remat: bool = False
     workers: int = 0
@@ -29,16 +32,12 @@ class Case:
     repeats: int = 7
 
     @property
-    def filters(self) -> int:
-        return self.channels[-1][-1]
-
-    @property
     def fad_keep(self) -> int:
         return round(self.filters * 260 / 320)
 
     @property
     def hypercolumn(self) -> int:
-        return 3 * self.channels[2][-1]
+        return 3 * self.channels[-3][-1]
 
     def is_maps(self, array: np.ndarray) -> bool:
         """Whether one of `loss_inputs` is the response maps."""
@@ -50,10 +49,8 @@ class Case:
         positions, passes = self.map_size**2, 1 + self.gradients
         response = 2 * self.batch * positions * self.filters**2 * passes
         kernel = 9 * self.hypercolumn * self.filters**2 * passes
-        network, before = 9 * positions * self.hypercolumn * self.filters, 3
-        for number, stage in enumerate(self.channels):
-            for after in stage:
-                network, before = network + 9 * before * after * positions * 16 // 4**number, after
+        network = 9 * positions * self.hypercolumn * self.filters
+        network += sum(weights * positions * 16 // 4**halvings for weights, halvings in self._convolutions())
         products = {
             "losses": response + kernel,
             "sad_response": response,
@@ -62,6 +59,19 @@ class Case:
             "step": response + kernel + 6 * self.batch * (network + CLASSES * self.filters),
         }
         return 2 * products.get(self.job, 0)
+
+    def _convolutions(self) -> Iterator[tuple[int, int]]:
+        """Each of the backbone's: its number of weights, and how often the image is halved up to its output."""
+        before = 3
+        if self.residual:
+            before = self.channels[0][0]
+            yield 9 * 3 * before, 0
+        for number, stage in enumerate(self.channels):
+            for index, after in enumerate(stage):
+                yield 9 * before * after, number + (self.residual and index > 0)
+                if self.residual:
+                    yield 9 * after * after + (before * after if index == 0 else 0), number + 1
+                before = after
 
 
 @dataclasses.dataclass(frozen=True)

@@ -57,7 +57,8 @@ def plan(jobs: Sequence[str], model: ModelConfig, sweep: Sweep, **options: Any) 
                 raise UserError("give --batch from 1, --filters from 2, --map from 4, and float32 or bfloat16")
             keep = max(1, round((model.keep or usual_map**2) * (size / usual_map) ** 2))
             channels = model.model_copy(update={"filters": filters}).channels
-            cases.append(Case(name, batch, dtype, channels, size, keep, gradients, workers=workers, **options))
+            network = channels, filters, size, keep, model.backbone != "casianet", model.crop
+            cases.append(Case(name, batch, dtype, *network, gradients, workers=workers, **options))
     return cases
 
 

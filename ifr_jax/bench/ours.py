@@ -17,10 +17,11 @@ from ifr_jax.errors import UserError
 from ifr_jax.geometry.crop import centre_corner, crop_face
 from ifr_jax.geometry.mesh import triangulate
 from ifr_jax.geometry.template import FACE_SIZE, FIVE_POINTS, symmetric
-from ifr_jax.models import build_network, inference
+from ifr_jax.models import CasiaNet, IResNet, build_network, inference
+from ifr_jax.training.classifier import dropout_mask
 from ifr_jax.training.config import RunConfig
 from ifr_jax.training.curriculum import Phase
-from ifr_jax.training.objective import AXIS, dropout_mask, gather
+from ifr_jax.training.objective import AXIS, gather
 from ifr_jax.training.parallel import Parallel
 from ifr_jax.training.state import network_variables
 from ifr_jax.training.step import step_keys
@@ -101,16 +102,16 @@ def _loss(case: Case) -> Work:
 
 
 def _task(case: Case) -> Task:
-    stages = (*case.channels[:-1], case.channels[-1][:-1])
     config = RunConfig.model_validate(
         {
-            "model": {"stages": stages, "filters": case.filters, "input_size": 4 * case.map_size, "keep": case.keep},
+            "model": {"filters": case.filters, "crop": case.crop, "input_size": 4 * case.map_size, "keep": case.keep},
             "loss": {"fad_keep": case.fad_keep},
             "train": {"batch_size": case.batch, "remat": case.remat},
         }
     )
     mesh = triangulate(symmetric(FIVE_POINTS))
-    return Task(config, build_network(config.model), mesh, CLASSES, jnp.dtype(case.dtype))
+    backbone = (IResNet if case.residual else CasiaNet)(tuple(map(tuple, case.channels)))
+    return Task(config, build_network(config.model, backbone), mesh, CLASSES, jnp.dtype(case.dtype))
 
 
 def _faces(count: int) -> Batch:
@@ -130,7 +131,7 @@ def _step(case: Case) -> Work:
 
     @jax.jit
     def first_draws(batch: Batch) -> dict:
-        view_key, dropout_key = step_keys(jnp.uint32(config.train.seed), jnp.int32(0))
+        view_key, dropout_key, _ = step_keys(jnp.uint32(config.train.seed), jnp.int32(0))
         views = draw_views(view_key, batch, jnp.arange(case.batch), config.model, task.mesh, config.occluder)
         dropout = dropout_mask(dropout_key, config.classifier.dropout, (2 * case.batch, case.filters))
         return {"images": views.images, "dropout": dropout, "labels": batch.labels}

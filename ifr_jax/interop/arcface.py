@@ -39,6 +39,8 @@ Key = tuple[str, ...]  # an array's path in Linen's variables
 
 def read_arcface(path: Path) -> tuple[ModelConfig, dict]:
     """The architecture that the tensors show, and its float32 variables."""
+    if not path.is_file():
+        raise UserError(f"{path} is not a file: give arcface_torch's model.pt, or its safetensors")
     _refuse_adaface(path)
     with open_tensors(path) as content:
         tensors = _state_dict(path, content)

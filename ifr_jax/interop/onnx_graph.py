@@ -85,11 +85,11 @@ class Graph:
     def serialise(self, output: Value, shape: Shape) -> bytes:
         self.node("Identity", self.stored(output))
         self._nodes[-1].output[0] = _OUTPUT
-        ends = (
+        inputs, outputs = (
             [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["batch", *sizes[1:]])]
             for name, sizes in ((_INPUT, self._shape), (_OUTPUT, shape))
         )
-        graph = helper.make_graph(self._nodes, "ifr_jax", *ends, initializer=self._constants)
+        graph = helper.make_graph(self._nodes, "ifr_jax", inputs, outputs, self._constants)
         versions = {"opset_imports": [helper.make_opsetid("", _OPSET)], "ir_version": _IR_VERSION}
         return helper.make_model(graph, producer_name="ifr_jax", **versions).SerializeToString()
 

@@ -10,7 +10,6 @@ from onnx import helper
 
 from ifr_jax.errors import UserError
 from ifr_jax.interop.onnx_graph import Graph, Order, Tensor, Value, integers, plain
-from ifr_jax.models.normalisation import elu_activation, prelu_activation
 
 Equation = Any  # a `JaxprEqn` whose atoms are all arrays
 Rule = Callable[..., Value | list[Value]]
@@ -93,7 +92,9 @@ def _dynamic_slice(graph: Graph, equation: Equation, x: Tensor, *starts: Value) 
     wholes, sizes = equation.invars[0].aval.shape, equation.params["slice_sizes"]
     _require(not any(isinstance(start, Tensor) for start in starts), "a slice at a computed place")
     bounds = zip(starts, wholes, sizes, strict=True)
-    clamped = [0 if size == whole else int(np.clip(start, 0, whole - size)) for start, whole, size in bounds]
+    clamped = [
+        0 if size == whole else int(np.clip(np.asarray(start), 0, whole - size)) for start, whole, size in bounds
+    ]
     return _sliced(graph, equation, x, clamped, [start + size for start, size in zip(clamped, sizes, strict=True)])
 
 
@@ -103,12 +104,13 @@ def _gather(graph: Graph, equation: Equation, x: Tensor, indices: Value) -> Valu
     axes, sizes = params["dimension_numbers"].start_index_map, params["slice_sizes"]
     alike = 0 not in axes and sizes[0] == old[0] and params["dimension_numbers"].offset_dims[:1] == (0,)
     _require(alike and not isinstance(indices, Tensor), "indexing across faces, or at computed places")
-    if len(old) == len(new) and np.ndim(indices) == 1:  # type: ignore[arg-type]
+    if len(old) == len(new) and equation.invars[1].aval.ndim == 1:
         starts = dict(zip(axes, np.asarray(indices), strict=True))
         return _dynamic_slice(graph, equation, x, *(starts.get(axis, np.array(0)) for axis in range(len(old))))
     count = math.prod(old[1:])
-    one_face = params | {"slice_sizes": (1, *sizes[1:]), "fill_value": 0}
+    one_face = params | {"slice_sizes": (1, *sizes[1:]), "fill_value": -1}
     places = equation.primitive.bind(np.arange(count, dtype=np.int32).reshape(1, *old[1:]), indices, **one_face)
+    _require(bool(places.min() >= 0), "indexing out of bounds")
     rows = graph.reshaped(graph.stored(x), old, (old[0], count))
     return _plainly(graph, equation, "Gather", rows, np.asarray(places)[0], axis=1)
 
@@ -233,11 +235,11 @@ _POINTWISE = {
     **{name: name.title() for name in ("cos", "neg", "not", "or", "pow", "sign", "sin", "sqrt", "tanh")},
     **{"eq": "Equal", "ge": "GreaterOrEqual", "gt": "Greater", "le": "LessOrEqual", "lt": "Less"},
     **{"logistic": "Sigmoid", "ne": "Equal Not", "rsqrt": "Sqrt Reciprocal", "copy": "", "stop_gradient": ""},
-    f"jit {elu_activation.__name__}": "Elu",
 }
 
-RULES: dict[str, Rule] = {name: _chain(*operators.split()) for name, operators in _POINTWISE.items()} | {
-    f"jit {prelu_activation.__name__}": _prelu,
+# "jit NAME" stands for a whole function, here the two activations of `models.normalisation`.
+RULES: dict[str, Rule] = {
+    **{name: _chain(*operators.split()) for name, operators in _POINTWISE.items()},
     "broadcast_in_dim": _broadcast,
     "concatenate": _concatenate,
     "conv_general_dilated": _convolve,
@@ -249,6 +251,8 @@ RULES: dict[str, Rule] = {name: _chain(*operators.split()) for name, operators i
     "expm1": lambda graph, equation, x: _pointwise(graph, "Sub", _pointwise(graph, "Exp", x), _scalar(equation, 1)),
     "gather": _gather,
     "integer_pow": lambda graph, equation, x: _pointwise(graph, "Pow", x, _scalar(equation, equation.params["y"])),
+    "jit elu_activation": _chain("Elu"),
+    "jit prelu_activation": _prelu,
     "log1p": lambda graph, equation, x: _pointwise(graph, "Log", _pointwise(graph, "Add", x, _scalar(equation, 1))),
     "pad": _pad,
     "reduce_max": functools.partial(_extreme, "ReduceMax"),

@@ -9,7 +9,7 @@ from jax.extend import core
 
 from ifr_jax.errors import UserError
 from ifr_jax.interop.onnx_graph import Graph, Tensor, Value
-from ifr_jax.interop.onnx_rules import RULES
+from ifr_jax.interop.onnx_rules import RULES, Equation
 
 # Primitives that only wrap a function, and the parameter that holds it.
 _CALLS = {"jit": "jaxpr", "remat2": "jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
@@ -45,7 +45,7 @@ def _needed(jaxpr: core.Jaxpr) -> list[core.JaxprEqn]:
     return needed[::-1]
 
 
-def _apply(graph: Graph, equation: core.JaxprEqn, arguments: list[Value]) -> Sequence[Value]:
+def _apply(graph: Graph, equation: Equation, arguments: list[Value]) -> Sequence[Value]:
     primitive, name = equation.primitive, equation.primitive.name
     if name in _CALLS:
         name = f"{name} {equation.params.get('name')}"

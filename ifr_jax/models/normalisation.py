@@ -63,13 +63,19 @@ def _backward(elu: bool, axis_name: str | None, saved: tuple, cotangents: Normal
     dy, dslope, count = widen(cotangents[0]), None, x.size // x.shape[-1]
     if elu:
         dy *= jnp.minimum(widen(y), 0) + 1
-    if learned.slope is not None:
-        before = _affine(x, mean, variance, learned)  # `y` cannot tell its sign, as slopes may be negative
-        dslope = _channel_mean(dy * jnp.minimum(before, 0)) * count
-        dy = jnp.where(before > 0, dy, learned.slope * dy)
     gain = lax.rsqrt(variance + EPSILON)
-    dbias = _channel_mean(dy)
-    dscale = (_channel_mean(dy * widen(x)) - mean * dbias) * gain
+
+    def affine_gradients(dy: jax.Array) -> tuple[jax.Array, jax.Array]:
+        dbias = _channel_mean(dy)
+        return (_channel_mean(dy * widen(x)) - mean * dbias) * gain, dbias
+
+    dscale, dbias = affine_gradients(dy)
+    if learned.slope is not None:
+        # A PReLU adds slope - 1 times its input's negative part. `y` cannot tell which that is: slopes have a sign.
+        below, excess = jnp.where(_affine(x, mean, variance, learned) > 0, 0, dy), learned.slope - 1
+        dscale_below, dbias_below = affine_gradients(below)
+        dslope = (learned.scale * dscale_below + learned.bias * dbias_below) * count
+        dy, dscale, dbias = dy + excess * below, dscale + excess * dscale_below, dbias + excess * dbias_below
     offset, trend = _over_devices((dbias, dscale), axis_name)
     dx = (dy - offset - (widen(x) - mean) * (gain * trend)) * (gain * learned.scale)
     return dx.astype(x.dtype), Learned(dscale * count, dbias * count, dslope)

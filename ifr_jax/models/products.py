@@ -8,11 +8,15 @@ from jax import lax
 
 from ifr_jax.chunks import join, split
 
+_SLOW_WIDTH = 512  # at its multiples, copying the transpose first saves a fifth
+
 Pair = tuple[jax.Array, jax.Array]
 
 
 def summed_products(a: jax.Array, b: jax.Array) -> jax.Array:
     """`a.mT @ b`. It runs twice as fast with the narrower matrix on the left."""
+    if b.shape[-1] % _SLOW_WIDTH == 0:
+        return lax.optimization_barrier(a.mT) @ b
     if a.shape[-1] <= b.shape[-1]:
         return a.mT @ b
     return lax.optimization_barrier(b.mT @ a).mT  # the barrier keeps XLA from swapping them back
