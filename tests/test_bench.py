@@ -26,9 +26,8 @@ def test_the_peer_computes_the_same_numbers(job, residual):
 def test_a_face_costs_what_the_specification_says():
     assert Case("embed", 1, "float32", ModelConfig().channels, 320, 24, 24).flops == pytest.approx(2 * 1.9e9, rel=0.02)
     resnet = Case("embed", 1, "float32", ModelConfig(backbone="iresnet50").channels, 512, 28, 33, residual=True)
-    assert resnet.flops == pytest.approx(
-        2 * (6.3e9 + 28 * 28 * 9 * 384 * 512), rel=0.01
-    )  # the backbone, and the filters
+    backbone, filters = 6.3e9, 28 * 28 * 9 * 384 * 512
+    assert resnet.flops == pytest.approx(2 * (backbone + filters), rel=0.01)
 
 
 def test_a_sweep_gives_json_a_plot_and_a_trace(tmp_path):
