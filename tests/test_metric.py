@@ -175,7 +175,7 @@ def test_terms_are_global_and_centres_are_sharded():
         "contrastive": lambda x: contrastive(x, LABELS, 0.3, 1.1),
         "triplet": lambda x: triplet(x, LABELS, 0.5),
         "marginal": lambda x: marginal(x, LABELS, 1.0, 0.4),
-        "range": lambda x: ranges(directions(x), LABELS, 0.7),
+        "range": lambda x: ranges(x, LABELS, 0.7),
         "centre": lambda x: np.mean(norm(x - centres[LABELS], axis=1) ** 2) / 2,
         "centre_invariant": lambda _: np.mean(excess(LABELS, new) ** 2) / 4,
         "ring": lambda x: np.mean((norm(x, axis=1) - 2) ** 2) / 2,

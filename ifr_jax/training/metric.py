@@ -9,7 +9,6 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat
 
 from ifr_jax import losses
 from ifr_jax.losses.pairs import first_faces
-from ifr_jax.losses.precision import unit
 from ifr_jax.schema import Section
 from ifr_jax.training.classifier import ClassShard
 from ifr_jax.training.objective import AXIS, Terms
@@ -35,8 +34,8 @@ class MetricConfig(Section):
     triplet_margin: float = Field(default=0.2, gt=0, le=4)
     marginal_threshold: float = Field(default=1.2, gt=0, lt=4)
     marginal_margin: float = Field(default=0.3, ge=0, le=4)
-    range_margin: float = Field(default=1.0, ge=0, le=4)
-
+    # On the embeddings as they are:
+    range_margin: NonNegativeFloat = 1.0  # a squared distance
     centre_rate: float = Field(default=0.5, gt=0, le=1)
     ring_radius: PositiveFloat = 1.0  # where the learned radius starts
 
@@ -75,7 +74,7 @@ def metric_terms(
         "contrastive": lambda x: losses.contrastive_loss(x, labels, config.contrastive_near, config.contrastive_far),
         "triplet": lambda x: losses.triplet_loss(x, labels, config.triplet_margin),
         "marginal": lambda x: losses.marginal_loss(x, labels, config.marginal_threshold, config.marginal_margin),
-        "range": lambda x: losses.range_loss(unit(x), labels, config.range_margin),
+        "range": lambda x: losses.range_loss(x, labels, config.range_margin),
         "centre": lambda x: losses.centre_loss(x, centres),
         "centre_invariant": lambda x: losses.centre_invariant_loss(x, labels, moved),
         "ring": lambda x: losses.ring_loss(x, params["radius"]),
