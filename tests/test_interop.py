@@ -155,6 +155,7 @@ def test_other_files_are_told_apart(tmp_path):
     for name, content, message in [
         ("data.pkl", pickle.dumps({"epoch": 1}), "no state dict"),
         ("data.pkl", bytes(10**6), "far more than the whole archive"),
+        ("data.pkl", pickle.dumps(os.getcwd), "not allowed and was not run"),
         ("constants.pkl", b"", "TorchScript"),
         ("photo.jpg", b"", "no data.pkl"),
     ]:

@@ -148,6 +148,11 @@ def _stack(graph: Graph, equation: Equation, *parts: Value) -> Value:
     return _plainly(graph, equation, "Concat", *raised, axis=axis)
 
 
+def _unstack(graph: Graph, equation: Equation, x: Tensor) -> list[Value]:
+    whole, indices = _value(graph.stored(x), len(x.order)), map(np.array, range(len(equation.outvars)))
+    return [_plainly(graph, equation, "Gather", whole, index, axis=equation.params["axis"]) for index in indices]
+
+
 def _pad(graph: Graph, equation: Equation, x: Tensor, fill: Value) -> Value:
     before, after, between = zip(*(equation.params["padding_config"][axis] for axis in x.order), strict=True)
     _require(not any(between), "interior padding")
@@ -271,4 +276,5 @@ RULES: dict[str, Rule] = {
     "sub": _subtract,
     "top_k": _top_k,
     "transpose": _transpose,
+    "unstack": _unstack,
 }
