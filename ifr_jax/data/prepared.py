@@ -10,6 +10,7 @@ import simplejpeg
 from etils import epath
 
 from ifr_jax.data.batch import Batch
+from ifr_jax.data.locations import in_bucket, locate
 from ifr_jax.data.manifest import Manifest
 from ifr_jax.errors import UserError
 from ifr_jax.geometry.template import FACE_SIZE
@@ -59,7 +60,7 @@ class Prepared:
     def _records(self, keys: list[int]) -> Sequence[bytes]:
         try:
             # A bulk read starts a thread for each shard, which pays only against a network's latency.
-            if "://" in str(self.path):
+            if in_bucket(self.path):
                 return self._source.__getitems__(keys)
             return [self._source[key] for key in keys]
         except RuntimeError as error:
@@ -80,7 +81,7 @@ class Prepared:
 
 def open_prepared(path: str | Path) -> Prepared:
     """The data set in a local folder or under `gs://`."""
-    folder = epath.Path(path)
+    folder = locate(path)
     manifest = Manifest.read(folder)
     for name, size in manifest.shards.items():
         if not (folder / name).exists() or (folder / name).stat().length != size:

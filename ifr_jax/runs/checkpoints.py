@@ -1,4 +1,4 @@
-"""Orbax checkpoints, written in the background and renamed into place when whole.
+"""Orbax checkpoints, written in the background. A whole one is renamed into place, or in a bucket marked as whole.
 
 Each has three items: `network` (all that inference needs), `training` (the rest of the state, with the classes
 as one table whatever the number of devices) and `meta` (LMF's count at that step, and checksums).
@@ -72,8 +72,11 @@ def read_item(run: Run, step: int, item: str, like: dict) -> dict:
 def set_aside(run: Run, step: int) -> str:
     """Moves a checkpoint out of the way, and says where to."""
     name = f"damaged/{step}-{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}"
-    (run.path / "damaged").mkdir(exist_ok=True)
-    (run.path / "checkpoints" / str(step)).rename(run.path / name)
+    with run.writing(name):
+        (run.path / "damaged").mkdir(exist_ok=True)
+        if run.remote:  # epath moves only into a folder that exists, and a bucket has no empty ones
+            (run.path / "damaged/.keep").write_bytes(b"")
+        (run.path / "checkpoints" / str(step)).rename(run.path / name)
     return f"{run.name}/{name}"
 
 

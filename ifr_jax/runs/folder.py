@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 import filelock
 import pydantic
 import yaml
-from etils import epath
 
+from ifr_jax.data.locations import in_bucket, locate
 from ifr_jax.errors import UserError
 from ifr_jax.runs.lease import Lease, taken
 
@@ -44,8 +44,8 @@ class Manifest(pydantic.BaseModel):
 
 class Run:
     def __init__(self, path: str | os.PathLike) -> None:
-        self.remote = "://" in str(path)
-        self.path = epath.Path(path if self.remote else os.path.abspath(path))  # noqa: PTH100 (keeps links)
+        self.remote = in_bucket(path)
+        self.path = locate(path) if self.remote else locate(path).resolve()  # epath's keeps links
         self.name = str(path)
         self._lease: Lease | None = None
 
@@ -77,18 +77,22 @@ class Run:
 
     def write(self, name: str, text: str) -> None:
         """Readers see the old file or the new one, never a part."""
-        draft = self.path / f".{name}.draft"
         with self.writing(name):
-            draft.write_bytes(text.encode())
-            draft.replace(self.path / name)
+            if self.remote:  # an object appears only once it is whole
+                (self.path / name).write_bytes(text.encode())
+            else:
+                draft = self.path / f".{name}.draft"
+                draft.write_bytes(text.encode())
+                draft.replace(self.path / name)
 
     @contextlib.contextmanager
     def writing(self, what: str) -> Iterator[None]:
         if self._lease:
             self._lease.confirm()
+        failures = (Exception,) if self.remote else (OSError, ValueError)  # gcsfs has kinds of its own
         try:
             yield
-        except (OSError, ValueError) as error:
+        except failures as error:
             # tensorstore reports a full disk as a ValueError, with the cause after many paths.
             code = re.search(r"os_error_code='(\d+)'", str(error))
             raise UserError(

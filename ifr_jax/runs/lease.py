@@ -25,13 +25,15 @@ class Lease:
 
     def __init__(self, folder: str, seconds: float = 60) -> None:
         self._folder, self._seconds = folder, seconds
-        self._version, self._renewed = b"", 0.0
+        self._holder, self._version, self._renewed = uuid.uuid4().bytes, b"", 0.0
         self._writing, self._done = threading.Lock(), threading.Event()
 
     def __enter__(self) -> Self:
         try:
             self._store = tensorstore.KvStore.open(f"{self._folder}/").result()
             self._version = self._wait_until_free()
+        except UserError:
+            raise
         except ValueError as error:
             raise UserError(f"{self._folder} cannot be reached ({str(error)[:200]}): check path and access") from None
         self.confirm()
@@ -48,7 +50,7 @@ class Lease:
     def confirm(self) -> None:
         """Call before writing: a job that was suspended or cut off may have lost the lease."""
         if time.time() - self._renewed > self._seconds / 2:
-            self._write(uuid.uuid4().bytes)
+            self._renew()
 
     def _wait_until_free(self) -> bytes:
         first = latest = self._store.read(_KEY).result()
@@ -66,13 +68,19 @@ class Lease:
     def _keep(self) -> None:
         while not self._done.wait(self._seconds / _RENEWALS):
             with contextlib.suppress(UserError):  # `confirm` reports it, if it lasts
-                self._write(uuid.uuid4().bytes)
+                self._renew()
+
+    def _renew(self) -> None:
+        self._write(self._holder + uuid.uuid4().bytes)
 
     def _write(self, value: bytes | None) -> None:
         with self._writing:
             began = time.time()
             try:
                 version = self._store.write(_KEY, value, if_equal=self._version).result().generation
+                # A write whose answer was lost is sent again, and then meets a version that this job made.
+                if not version and (found := self._store.read(_KEY).result()).value.startswith(self._holder):
+                    version = self._store.write(_KEY, value, if_equal=found.stamp.generation).result().generation
             except ValueError as error:
                 raise UserError(f"{self._folder} cannot be written ({str(error)[:200]}): check access") from None
             if not version:

@@ -27,7 +27,7 @@ class MetricsLog:
     def __init__(self, run: Run, start: int) -> None:
         self._run = run
         self._lines = [json.dumps(row) + "\n" for row in read_metrics(run) if row["step"] <= start]
-        self._next_write = 0.0
+        self._next_write, self._unwritten = 0.0, False
         # TensorBoard's own writer has a thread, which blocks for ever once a full disk has ended it.
         self._events, self._board = io.BytesIO(), run.path / _BOARD / f"events.out.tfevents.{time.time():.6f}"
         self._record(file_version="brain.Event:2")
@@ -41,6 +41,8 @@ class MetricsLog:
             self.flush()
 
     def flush(self) -> None:
+        if not self._unwritten:  # a bucket takes only about one write a second to a name
+            return
         began = time.monotonic()
         self._run.write(_FILE, "".join(self._lines))
         with self._run.writing(_BOARD):
@@ -49,10 +51,11 @@ class MetricsLog:
                 file.write(self._events.getvalue())
         if not self._run.remote:
             self._events = io.BytesIO()
-        self._next_write = began + (time.monotonic() - began) / _WRITING_SHARE
+        self._next_write, self._unwritten = began + (time.monotonic() - began) / _WRITING_SHARE, False
 
     def _record(self, **fields: Any) -> None:
         RecordWriter(self._events).write(Event(wall_time=time.time(), **fields).SerializeToString())
+        self._unwritten = True
 
     def __enter__(self) -> Self:
         return self

@@ -1,0 +1,35 @@
+"""Where data and runs may lie: in a local folder, or in a bucket of Google Cloud Storage."""
+
+import os
+
+import fsspec
+from etils import epath
+
+from ifr_jax.errors import UserError
+
+
+def in_bucket(path: str | os.PathLike) -> bool:
+    return str(path).startswith("gs://")
+
+
+def locate(path: str | os.PathLike) -> epath.Path:
+    """The folder, which need not exist. Its bucket must, and must answer."""
+    if not in_bucket(path):
+        if "://" in str(path):
+            raise UserError(f"{path} is not supported: give a local folder or gs://BUCKET/FOLDER")
+        return epath.Path(path)
+    # gcsfs would keep each listing for ever, and never see what another host or tensorstore has written since.
+    fsspec.config.conf.setdefault("gcs", {})["use_listings_cache"] = False
+    folder, bucket = epath.Path(path), "gs://" + str(path).split("/")[2]
+    try:
+        found = folder.exists() or epath.Path(bucket).exists()
+    except ImportError:
+        raise UserError(f"{path} needs the gcs extra: pip install 'ifr_jax[gcs]'") from None
+    except Exception as error:  # gcsfs and the libraries under it raise many kinds
+        raise UserError(
+            f"{path} cannot be reached ({' '.join(str(error).split())[:300]}): "
+            "check the network and your access, or run `gcloud auth application-default login`"
+        ) from error
+    if not found:
+        raise UserError(f"the bucket {bucket} does not exist: mend its name, or create it")
+    return folder
