@@ -1,17 +1,20 @@
 """Interpretable face recognition in JAX and Flax."""
 
+import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from ifr_jax.recognizer import load
+    from ifr_jax.training.loop import train
+    from ifr_jax.training.presets import load_config
 
-__all__ = ["load"]
+__all__ = ["load", "load_config", "train"]
+
+_MODULES = {"load": "recognizer", "load_config": "training.presets", "train": "training.loop"}
 
 
 def __getattr__(name: str) -> Any:
     # Lazy, so that the command line and the losses import only what they need.
-    if name == "load":
-        from ifr_jax.recognizer import load
-
-        return load
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)

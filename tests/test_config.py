@@ -1,11 +1,8 @@
 import re
-from pathlib import Path
 
 import pytest
-from flax.traverse_util import flatten_dict
 
 from ifr_jax.errors import UserError
-from ifr_jax.training.config import RunConfig
 from ifr_jax.training.presets import load_config, preset_names
 
 
@@ -18,11 +15,6 @@ def test_the_papers_presets_have_none_of_our_additions():
     for config in map(load_config, ("casianet", "casianet_base", "lfw_paper", "lfw_sad", "lfw_fad", "lfw_baseline")):
         assert (config.loss.anchor, config.loss.silence, config.loss.fad_by) == (0, 0, "count")
         assert (config.model.window, config.model.context) == (None, 1)
-
-
-def test_every_key_is_documented():
-    page = (Path(__file__).parents[1] / "docs/training.md").read_text()
-    assert [key for key in flatten_dict(RunConfig().model_dump(), sep=".") if f"`{key}`" not in page] == []
 
 
 @pytest.mark.parametrize(

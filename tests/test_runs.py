@@ -4,6 +4,7 @@ import shutil
 import flax.linen as nn
 import jax
 import numpy as np
+import orbax.checkpoint as ocp
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -127,3 +128,17 @@ def test_damage_and_newer_formats_are_named(copy):
     (copy / "run.json").write_text('{"format": 3}')
     with pytest.raises(UserError, match="upgrade ifr_jax"):
         ifr_jax.load(copy)
+
+
+def test_a_run_of_format_1_opens_and_resumes(rendered, tiny_run, copy):
+    """Format 1 had these arrays, fewer config keys and no checksums."""
+    cut_back(copy, 6)
+    tree = ocp.PyTreeCheckpointHandler().metadata(copy / "checkpoints/6/training").tree
+    assert tree.keys() == {"step", "seed", "classes", "optimizer"}
+    assert tree["optimizer"][0]["mu"].keys() == {"classes", "network"}
+    (copy / "checkpoints/6/meta/metadata").write_text('{"keep": 4}')
+    (copy / "run.json").write_text(json.dumps(Run(copy).read_json("run.json") | {"format": 1}))
+    (copy / "config.yaml").write_text(TINY.read_text().replace("dropout:", "scale: 64.0, margin: 0.35, dropout:"))
+    assert ifr_jax.load(copy).weights.step == 6
+    train(tiny_config(), rendered / "data", copy)
+    assert losses(copy) == losses(tiny_run)

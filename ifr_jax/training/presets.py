@@ -84,7 +84,8 @@ def _flatten(tree: dict, name: str) -> dict[str, Any]:
         if values[key] is None and any(other.startswith(f"{key}.") for other in known):
             del values[key]  # a section with nothing under it
             continue
-        near = [other for other in known if key in other.split(".")] or difflib.get_close_matches(key.lower(), known)
+        near = [other for other in reversed(known) if key in other.split(".")]  # `train` first
+        near = near or difflib.get_close_matches(key.lower(), known)
         hint = f"Did you mean {' or '.join(near[:3])}?" if near else "docs/training.md lists the keys."
         raise UserError(f"unknown config key {key}{'' if key == name else f' in {name}'}. {hint}")
     return values

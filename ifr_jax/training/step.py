@@ -87,7 +87,7 @@ def _gradients(task: Task, phase: Phase, ids: jax.Array, state: TrainState, part
 
     def loss(params: dict) -> tuple[jax.Array, tuple[dict, dict, Terms]]:
         trial = state._replace(params=params)
-        forward, batch_stats = _forward(task, phase, trial, views, jnp.asarray(part.batch.labels))
+        forward, batch_stats = _forward(task, phase, trial, views, part)
         terms, memory = _loss_terms(task, phase, trial, part.dropout_key, forward, ids)
         return terms["loss"], (batch_stats, memory, terms)
 
@@ -95,13 +95,14 @@ def _gradients(task: Task, phase: Phase, ids: jax.Array, state: TrainState, part
     return state._replace(batch_stats=batch_stats, memory=memory), gradients, terms
 
 
-def _forward(task: Task, phase: Phase, state: TrainState, views: Views, labels: jax.Array) -> tuple[Forward, dict]:
+def _forward(task: Task, phase: Phase, state: TrainState, views: Views, part: Part) -> tuple[Forward, dict]:
     """Both branches go through the network as one batch, so that they share its statistics."""
     psi, updated = task.network.apply(
         network_variables(state),
         views.images.astype(task.dtype),
         Mode(train=True, axis_name=AXIS, remat=task.config.train.remat, frozen=not task.config.optimizer.backbone_rate),
         mutable=["batch_stats"],
+        rngs={"dropout": jax.random.fold_in(part.dropout_key, part.positions[0])},  # for a user's backbone
     )
     keep: int | jax.Array = task.final_keep
     if phase is Phase.BASELINE:
@@ -109,14 +110,14 @@ def _forward(task: Task, phase: Phase, state: TrainState, views: Views, labels: 
     elif phase is Phase.RAMP and task.config.model.keep:
         keep = task.keep_at(state.step)
     embeddings, response_loss = pool_and_decorrelate(psi, keep, task.config.loss.sigma)
-    branches = len(psi) // len(labels)
+    branches = len(psi) // len(part.positions)
     clean, *occluded = map(gather, jnp.split(embeddings, branches))
     forward = Forward(
         psi=psi,
         kernel=psi_kernel(state.params["network"]),
         clean=clean,
         occluded=occluded[0] if occluded else None,
-        labels=gather(labels),
+        labels=gather(jnp.asarray(part.batch.labels)),
         keep=keep,
         response_loss=branches * response_loss,
         anchors=jnp.tile(_anchors(task, views), (branches, 1, 1)),

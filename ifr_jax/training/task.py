@@ -64,5 +64,9 @@ def build_task(
     extra_losses: ExtraLosses | None = None,
     platform: str | None = None,
 ) -> Task:
+    logged = {"step", "loss", "identity", "identity_occluded", "rate", "gradient_norm", "faces_per_second", "data_wait"}
+    logged |= {name for name, weight in (*config.loss, *config.metric) if weight}
+    if taken := sorted(logged.intersection(extra_losses or ())):
+        raise UserError(f"the extra loss {taken[0]!r} would hide the figure of that name in the log: rename it")
     network, dtype = build_network(config.model, backbone), compute_dtype(config.train.dtype, platform)
     return Task(config, network, triangulate(template), classes, dtype, extra_losses or {})
