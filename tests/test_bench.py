@@ -9,13 +9,14 @@ from ifr_jax.bench.case import LOSS_JOBS, Case
 from ifr_jax.models import ModelConfig
 
 CHANNELS = {False: ((), (4,), (8,), (8,), (12,)), True: ((3,), (4,), (6, 6), (8,))}
-JOBS = [*((job, False) for job in (*LOSS_JOBS, "step", "embed")), ("embed", True)]
+JOBS = [(job, {}) for job in (*LOSS_JOBS, "step", "embed")] + [("embed", {"residual": True})]
+JOBS += [("classifier", {"classes": 400, "sample_rate": 0.1, "sparse_peer": sparse}) for sparse in (False, True)]
 
 
-@pytest.mark.parametrize(("job", "residual"), JOBS)
-def test_the_peer_computes_the_same_numbers(job, residual):
+@pytest.mark.parametrize(("job", "options"), JOBS)
+def test_the_peer_computes_the_same_numbers(job, options):
     peer = pytest.importorskip("ifr_jax.bench.peer", exc_type=ImportError)
-    case = Case(job, 4, "float32", CHANNELS[residual], filters=12, map_size=8, keep=5, residual=residual)
+    case = Case(job, 4, "float32", CHANNELS["residual" in options], filters=12, map_size=8, keep=5, **options)
     mine = ours.build(case)
     theirs = peer.build(case, {name: np.array(value) for name, value in mine.given.items()}, compiled=False)
     expected, actual = (work.results(work.call()) for work in (mine, theirs))

@@ -4,8 +4,8 @@ from pathlib import Path
 import ifr_jax
 
 LAYERS = [
-    *("cli", "demo", "report", "bench", "interop", "training", "gallery", "recognizer", "runs", "interpret", "evaluation"),
-    *("data", "models", "losses", "geometry", "hosts", "process", "cache", "chunks", "schema", "errors"),
+    *("cli", "demo", "report", "bench", "interop", "training", "gallery", "recognizer", "runs", "interpret"),
+    *("evaluation", "data", "models", "losses", "geometry", "hosts", "process", "cache", "chunks", "schema", "errors"),
 ]
 
 

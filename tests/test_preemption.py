@@ -53,7 +53,7 @@ def test_a_run_that_is_stopped_and_killed_goes_on_as_if_uninterrupted(rendered, 
 
 def test_a_full_disk_loses_nothing(rendered, copy):
     before = files(copy / "checkpoints")
-    no_large_files = ["bash", "-c", 'ulimit -f 12; exec "$@"', "bash"]
+    no_large_files = ["bash", "-c", 'ulimit -f 12; PYTHONDONTWRITEBYTECODE=1 exec "$@"', "bash"]
     words = command("train", TINY, "--data", rendered / "data", "--out", copy, "train.steps=20")
     done = subprocess.run([*no_large_files, *words], capture_output=True, text=True, timeout=200)
     assert done.returncode == 2 and "Earlier checkpoints are intact" in done.stderr and "Traceback" not in done.stderr

@@ -10,14 +10,17 @@ import numpy as np
 
 LOSS_JOBS = ("losses", "lmf", "sad_response", "sad_filter", "fad")
 CLASSES = 10_575  # CASIA-WebFace's people
+# The `classifier` job's objective and optimiser:
+COSFACE = {"scale": 64.0, "margin": 0.35}
+SGD = {"rate": 0.1, "momentum": 0.9, "weight_decay": 5e-4}
 
 
 @dataclasses.dataclass(frozen=True)
 class Case:
     """The paper's objective, on a network of these sizes."""
 
-    job: str  # one of LOSS_JOBS, "step", "embed" or "input"
-    batch: int  # faces; losses and step also process their occluded twins
+    job: str  # one of LOSS_JOBS, "step", "embed", "classifier" or "input"
+    batch: int  # faces; losses, step and classifier also process their occluded twins
     dtype: str
     channels: tuple[tuple[int, ...], ...]  # as `ModelConfig.channels` gives them
     filters: int
@@ -29,6 +32,9 @@ class Case:
     remat: bool = False
     workers: int = 0
     data: str | None = None  # prepared faces for "input"
+    classes: int = CLASSES  # these three are for "classifier"
+    sample_rate: float = 1.0
+    sparse_peer: bool = False  # PyTorch too updates only the sampled rows
     repeats: int = 7
 
     @property
@@ -55,6 +61,7 @@ class Case:
             "losses": response + kernel,
             "sad_response": response,
             "sad_filter": kernel,
+            "classifier": round(6 * self.batch * self.sample_rate * self.classes * self.filters),
             "embed": self.batch * network,
             "step": response + kernel + 6 * self.batch * (network + CLASSES * self.filters),
         }

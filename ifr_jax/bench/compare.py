@@ -19,6 +19,8 @@ from ifr_jax.models import ModelConfig
 
 # The sizes at which the two frameworks are usually compared: on a CPU, and on an accelerator.
 _BATCHES = {"losses": ([64], [64]), "step": ([16], [64, 256]), "embed": ([32], [512]), "input": ([256], [256])}
+_BATCHES["classifier"] = [64], [512]
+_MANY_CLASSES, _SAMPLE_RATE, _CLASSIFIER_FILTERS = 1_000_000, 0.1, 512
 # The relative distance allowed in the losses, and in embeddings and gradients. Those jump when rounding moves a
 # kept position; in bfloat16, where ties are common and PyTorch breaks them as it likes, many move.
 _TOLERANCE = {"float32": (1e-3, 0.03), "bfloat16": (0.03, 0.5)}
@@ -37,6 +39,8 @@ class Sweep:
     map_sizes: Sequence[int] = ()
     dtypes: Sequence[str] = ()
     workers: Sequence[int] = ()
+    classes: Sequence[int] = ()
+    sample_rates: Sequence[float] = ()
     each: bool = False  # also each loss alone, and forward only
 
 
@@ -45,21 +49,32 @@ def plan(jobs: Sequence[str], model: ModelConfig, sweep: Sweep, **options: Any) 
     usual_map, cases = -(-model.input_size // 4), []
     for job in jobs:
         variants = itertools.product(LOSS_JOBS, (True, False)) if job == "losses" and sweep.each else [(job, True)]
-        for (name, gradients), batch, filters, size, dtype, workers in itertools.product(
+        alone = job == "classifier"  # which is float32 on every device
+        for (name, gradients), batch, filters, size, dtype, own in itertools.product(
             variants,
             sweep.batches or _BATCHES[job][not on_cpu],
-            sweep.filters or [model.filters],
+            sweep.filters or [_CLASSIFIER_FILTERS if alone else model.filters],
             sweep.map_sizes or [usual_map],
-            sweep.dtypes or ["float32" if on_cpu else "bfloat16"],
-            sweep.workers if job == "input" and sweep.workers else [0],
+            ["float32"] if alone else sweep.dtypes or ["float32" if on_cpu else "bfloat16"],
+            _own_sizes(job, sweep),
         ):
-            if min(batch - 1, filters - 2, size - 4, workers) < 0 or dtype not in _TOLERANCE:
+            if min(batch - 1, filters - 2, size - 4) < 0 or dtype not in _TOLERANCE:
                 raise UserError("give --batch from 1, --filters from 2, --map from 4, and float32 or bfloat16")
             keep = max(1, round((model.keep or usual_map**2) * (size / usual_map) ** 2))
             channels = model.model_copy(update={"filters": filters}).channels
             network = channels, filters, size, keep, model.backbone != "casianet", model.crop
-            cases.append(Case(name, batch, dtype, *network, gradients, workers=workers, **options))
+            cases.append(Case(name, batch, dtype, *network, gradients, **own, **options))
     return cases
+
+
+def _own_sizes(job: str, sweep: Sweep) -> list[dict[str, Any]]:
+    """Each combination of the sizes that only this job has."""
+    if min(sweep.classes, default=2) < 2 or not all(0 < rate <= 1 for rate in sweep.sample_rates):
+        raise UserError("give --classes from 2, and a --sample-rate above 0 and up to 1")
+    if job == "classifier":
+        pairs = itertools.product(sweep.classes or [_MANY_CLASSES], sweep.sample_rates or [_SAMPLE_RATE])
+        return [{"classes": classes, "sample_rate": rate} for classes, rate in pairs]
+    return [{"workers": workers} for workers in sweep.workers] if job == "input" and sweep.workers else [{}]
 
 
 def run_case(case: Case, peer: bool, trace: Path | None = None) -> Row:
@@ -68,7 +83,8 @@ def run_case(case: Case, peer: bool, trace: Path | None = None) -> Row:
         folder = Path(scratch)
         (folder / "case.json").write_text(json.dumps(dataclasses.asdict(case)))
         row = {name: getattr(case, name) for name in ("job", "gradients", "batch", "filters", "map_size", "dtype")}
-        row |= {"workers": case.workers} | _measure("jax", folder, *([str(trace)] if trace else []))
+        row |= {name: getattr(case, name) for name in ("workers", "classes", "sample_rate", "sparse_peer")}
+        row |= _measure("jax", folder, *([str(trace)] if trace else []))
         row["faces_per_second"] = case.batch / row["seconds"]
         row["share_of_product_rate"] = case.flops / row["seconds"] / row["product_flops_per_second"]
         if not peer or case.job == "input":

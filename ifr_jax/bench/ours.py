@@ -11,7 +11,8 @@ from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as Spec
 
 from ifr_jax import losses
-from ifr_jax.bench.case import CLASSES, LOSS_JOBS, Case, Work, loss_inputs, time_calls
+from ifr_jax.bench.case import CLASSES, Case, Work, loss_inputs, time_calls
+from ifr_jax.bench.classifier import classifier_work
 from ifr_jax.data.batch import Batch
 from ifr_jax.errors import UserError
 from ifr_jax.geometry.crop import centre_corner, crop_face
@@ -36,7 +37,7 @@ def build(case: Case) -> Work:
         from ifr_jax.bench.reading import input_work
 
         return input_work(case)
-    return (_loss if case.job in LOSS_JOBS else {"step": _step, "embed": _embed}[case.job])(case)
+    return {"step": _step, "embed": _embed, "classifier": classifier_work}.get(case.job, _loss)(case)
 
 
 def describe(case: Case) -> dict:

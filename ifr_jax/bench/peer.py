@@ -4,6 +4,7 @@ Its step starts from ready images, while ours also crops, mirrors and occludes t
 """
 
 import contextlib
+import functools
 from collections.abc import Callable, Mapping
 
 import numpy as np
@@ -11,7 +12,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ifr_jax.bench.case import LOSS_JOBS, Case, Work, loss_inputs
+from ifr_jax.bench.case import Case, Work, loss_inputs
+from ifr_jax.bench.peer_classifier import classifier_work
 from ifr_jax.bench.peer_network import Layer, Network
 
 _DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -24,7 +26,9 @@ def build(case: Case, given: Given, compiled: bool) -> Work:
     torch.backends.cudnn.benchmark = True
     torch.set_float32_matmul_precision("high" if _DEVICE == "cuda" else "highest")  # as JAX does
     wrap: Callable = torch.compile if compiled else lambda function: function
-    work = (_loss if case.job in LOSS_JOBS else {"step": _step, "embed": _embed}[case.job])(case, given, wrap)
+    jobs: dict[str, Callable[..., Work]] = {"step": _step, "embed": _embed}
+    jobs["classifier"] = functools.partial(classifier_work, device=_DEVICE)
+    work = jobs.get(case.job, _loss)(case, given, wrap)
 
     def call() -> object:
         outputs = work.call()

@@ -49,6 +49,9 @@ def _sides(row: Row) -> Iterator[tuple[str, Row]]:
 def _title(row: Row) -> str:
     if row["job"] == "input":
         return f"input, batch {row['batch']}, {row['workers']} workers"
+    if row["job"] == "classifier":
+        sizes = f"batch {row['batch']}, K {row['filters']}, {row['classes']:,} classes at rate {row['sample_rate']:g}"
+        return f"classifier, {sizes}" + (", sparse peer" if row["sparse_peer"] else "")
     job = row["job"] + ("" if row["gradients"] else " forward")
     return f"{job}, batch {row['batch']}, K {row['filters']}, maps of {row['map_size']}, {row['dtype']}"
 

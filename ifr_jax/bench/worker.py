@@ -22,7 +22,7 @@ def measure(side: str, folder: Path, trace: str | None = None) -> None:
     case = Case(**json.loads((folder / "case.json").read_text()))
     if side == "jax":
         if case.job != "input":
-            process.tune_cpu(case.batch if case.job == "step" else 2 * case.batch)
+            process.tune_cpu(case.batch if case.job in ("step", "classifier") else 2 * case.batch)
         from ifr_jax.bench import ours
 
         work, describe = ours.build(case), ours.describe

@@ -40,9 +40,11 @@ def main() -> None:
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)
     log.propagate = False
-    others = logging.StreamHandler()  # orbax logs a failed save's traceback many times over before it raises
-    others.addFilter(lambda record: record.name not in ("absl", "asyncio"))
+    others = logging.StreamHandler()  # these log a failed write's traceback many times over before they raise
+    others.addFilter(lambda record: record.name not in ("absl", "asyncio", "gcsfs"))
     logging.basicConfig(handlers=[others])
+    # tensorstore's other writes then answer to an event loop that orbax has closed.
+    sys.unraisablehook = lambda lost: None if "loop is closed" in str(lost.exc_value) else sys.__unraisablehook__(lost)
     try:
         app(prog_name="ifr")
     except (UserError, OSError) as error:

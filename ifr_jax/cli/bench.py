@@ -7,7 +7,7 @@ from typer import Argument, Option
 from ifr_jax.cli.output import FIGURE_SUFFIXES, JsonFlag, check_suffix, save_figure, show
 from ifr_jax.errors import UserError
 
-Job = Literal["losses", "step", "embed", "input"]
+Job = Literal["losses", "step", "embed", "classifier", "input"]
 
 
 def bench(
@@ -20,14 +20,17 @@ def bench(
     each: Annotated[bool, Option("--each", help="losses: also each alone, and forward only.")] = False,
     remat: Annotated[bool, Option("--remat", help="step: recompute activations.")] = False,
     data: Annotated[str | None, Option(metavar="DIR", help="input: prepared faces, in place of noise.")] = None,
-    workers: Annotated[list[int] | None, Option(metavar="N", help="input: reading processes.")] = None,
+    workers: Annotated[list[int] | None, Option(min=0, metavar="N", help="input: reading processes.")] = None,
+    classes: Annotated[list[int] | None, Option(metavar="N", help="classifier: people.  [default: 1000000]")] = None,
+    sample_rate: Annotated[list[float] | None, Option(metavar="R", help="classifier: the share used.")] = None,
+    sparse_peer: Annotated[bool, Option("--sparse-peer", help="classifier: PyTorch updates only those.")] = False,
     peer: Annotated[bool | None, Option(help="Compare with PyTorch.  [default: if it is installed]")] = None,
     repeats: Annotated[int, Option(min=1, metavar="N", help="Timed calls.")] = 7,
     plot: Annotated[Path | None, Option(metavar="FILE", help="Draw the timings here.")] = None,
     trace: Annotated[Path | None, Option(metavar="DIR", help="Write a profiler trace of our side here.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Time the losses, the step, embedding or input. Repeat a size option to sweep it."""
+    """Time the losses, the step, embedding, the classifier or input. Repeat a size option to sweep it."""
     check_suffix(plot, *FIGURE_SUFFIXES)
     installed = importlib.util.find_spec("torch") is not None
     if peer and not installed:
@@ -37,9 +40,12 @@ def bench(
     from ifr_jax.bench import compare, tables
     from ifr_jax.training.presets import load_config
 
-    sweep = compare.Sweep(batch or (), filters or (), map_size or (), dtype or (), workers or (), each)
+    sweep = compare.Sweep(
+        batch or (), filters or (), map_size or (), dtype or (), workers or (), classes or (), sample_rate or (), each
+    )
     jobs = [job] if job else ["losses", "step", "embed"]
-    cases = compare.plan(jobs, load_config(config).model, sweep, remat=remat, data=data, repeats=repeats)
+    model = load_config(config).model
+    cases = compare.plan(jobs, model, sweep, remat=remat, data=data, sparse_peer=sparse_peer, repeats=repeats)
     rows = [compare.run_case(case, installed and peer is not False, trace) for case in tqdm(cases, unit="case")]
     show(rows[0] | {"results": rows}, tables.table(rows), as_json)
     if plot:

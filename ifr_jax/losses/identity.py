@@ -74,8 +74,9 @@ def class_logits(
     features = config.scale * unit(embeddings) if config.angular else widen(embeddings)
     if config.has_bias:
         return features @ rows[:, :-1].T + rows[:, -1]
-    # Dividing the products is cheaper than normalising the rows, which are many.
-    inverse_rows = inverse_length(rows).T
+    # Dividing the products is cheaper than normalising the many rows. A product repeats the lengths for each face,
+    # because on a CPU XLA fuses the gradient of a broadcast into a kernel as slow as the logits themselves.
+    inverse_rows = jnp.matmul(jnp.ones((len(embeddings), 1)), inverse_length(rows).T, precision="highest")
     cosines = unit(embeddings) @ rows.T * inverse_rows
     target = _with_margin(config, jnp.where(is_target, cosines, 0).sum(1), embeddings, step, lengths)
     feature_lengths = config.scale if config.angular else 1 / inverse_length(features)

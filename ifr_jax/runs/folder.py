@@ -17,7 +17,7 @@ from ifr_jax.runs.lease import Lease, taken
 
 FORMAT = 2  # it only adds to format 1: config keys, checksums, and the state of further objectives
 _MANIFEST, _CONFIG, _LOCK = "run.json", "config.yaml", ".lock"
-_OURS = (_CONFIG, "checkpoints", "metrics.jsonl", "tensorboard", "filters.json")
+_OURS = (_CONFIG, "checkpoints", "metrics.jsonl", "tensorboard", "filters.json", "projection.json")
 
 Config = TypeVar("Config", bound=pydantic.BaseModel)
 

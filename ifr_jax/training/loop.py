@@ -13,6 +13,7 @@ from ifr_jax.data.batch import Batch
 from ifr_jax.data.prepared import Prepared, open_prepared
 from ifr_jax.evaluation.benchmarks import Benchmark
 from ifr_jax.interpret.analysis import locate_filters
+from ifr_jax.interpret.maps import has_maps
 from ifr_jax.interpret.parts import part_at
 from ifr_jax.models import Backbone
 from ifr_jax.recognizer import load
@@ -135,7 +136,7 @@ def _finish(run: Run, config: RunConfig, data: Prepared, backbone: Backbone | No
     """Locates the filters and learns any projection. Returns the last step's figures."""
     model = load(run.name, backbone=backbone)
     step = model.weights.step
-    if model.parts is None and config.model.head != "dense":
+    if model.parts is None and has_maps(config.model):
         locations = locate_filters(model, data.sample(_LOCATING_FACES), data.template)
         write_filters(run, step, locations.tolist(), part_at(locations).tolist())
     learn_projection(run, model, data, config.projection)
