@@ -1,6 +1,6 @@
 # ms1m_8gpu on a pod of 64 chips: eight times the batch and the rate, an eighth of the steps, and a longer warm-up.
 #   ifr train ms1m_pod64 --data gs://bucket/ms1m --out gs://bucket/runs/ms1m --cluster
-# For a million people or more, add classifier.sample_rate=0.1.
+# For several million people, add classifier.sample_rate=0.1.
 # Lowered by `ifr dry-run`, but not run on a pod: the schedule is an estimate.
 extends: ms1m_8gpu
 optimizer: {warmup_steps: 2000, drop_steps: [12000, 18000, 27000]}

@@ -13,7 +13,7 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-from ifr_jax.errors import UserError
+from ifr_jax.errors import Outage, UserError, exit_status
 
 _SILENCE_SECONDS = 60  # a host that sends no heartbeat for so long counts as dead, and JAX ends the others
 
@@ -64,18 +64,18 @@ def exchange(value: Any) -> list[Any]:
 
 @contextlib.contextmanager
 def together() -> Iterator[None]:
-    """Waits for every host at the end, and raises one host's `UserError` or `OSError` on all of them.
+    """Waits for every host at the end, and raises one host's error on all of them.
 
     The block itself must not wait for other hosts after a point where only some could fail.
     """
     try:
         yield
-    except (UserError, OSError) as error:
-        exchange(str(error))
+    except Exception as error:
+        exchange({"message": str(error), "mistake": exit_status(error) == UserError.status})
         raise
-    for host, message in enumerate(exchange(None)):
-        if message is not None:
-            raise UserError(f"on host {host}: {message}")
+    for host, failure in enumerate(exchange(None)):
+        if failure:
+            raise (UserError if failure["mistake"] else Outage)(f"on host {host}: {failure['message']}")
 
 
 def check_agreed(facts: Mapping[str, Any]) -> None:

@@ -42,6 +42,17 @@ def cache_compilations() -> None:
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 
 
+def cache_only_if_shared() -> None:
+    """For several hosts: turns our cache off on accelerators, unless the user has chosen its folder.
+
+    Only the first host writes it. It would then skip a compilation that the others wait for it to take part in.
+    """
+    import jax
+
+    if not cpu_only() and os.environ.get("JAX_COMPILATION_CACHE_DIR") == str(cache_folder("compiled")):
+        jax.config.update("jax_enable_compilation_cache", False)
+
+
 def tune_cpu(batch_size: int | None = None) -> None:
     """Gives each of a few cores its own share of a batch, which beats sharing out each small operation.
 

@@ -124,7 +124,7 @@ def test_a_second_job_is_refused(bucket, client):
         (open_prepared, "gs://faces/absent", "is not prepared data"),
         (open_prepared, "gs://private/data", r"cannot be reached \(Anonymous.*gcloud auth"),
         (Run, "s3://faces/run", "give a local folder or gs://"),
-        (open_without_gcsfs, "gs://faces/data", r"pip install 'ifr_jax\[gcs\]'"),
+        (open_without_gcsfs, "gs://faces/data", "install the gcs extra"),
     ],
 )
 def test_a_mistake_has_one_message(client, function, path, message):

@@ -129,6 +129,16 @@ def test_the_graph_is_one_that_insightface_takes_for_a_recogniser(tmp_path):
     assert (counts["Conv"], counts["PRelu"]) == (12, 5) and counts["Transpose"] < 8
 
 
+def test_insightface_itself_loads_it(tmp_path):
+    model_zoo = pytest.importorskip("insightface.model_zoo")
+    run = random_run(tmp_path, IRESNET | {"crop": 96, "input_size": 96})
+    export_run(run, tmp_path / "a.onnx")
+    recogniser = model_zoo.get_model(str(tmp_path / "a.onnx"), providers=["CPUExecutionProvider"])
+    assert recogniser.taskname == "recognition"
+    expected = ifr_jax.load(run).features(FACES, mirror=False)
+    assert np.abs(recogniser.get_feat(list(FACES[..., ::-1])) - expected).max() < 1e-4
+
+
 def test_ties_go_to_the_earlier_position():
     psi = np.random.default_rng(0).integers(-2, 3, (2, 5, 4, 6)).astype(np.float32)
     like = jax.ShapeDtypeStruct(jax.export.symbolic_shape("batch, 5, 4, 6"), jnp.float32)

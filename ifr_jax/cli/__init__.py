@@ -14,7 +14,7 @@ from ifr_jax.cli.match import embed, explain, search
 from ifr_jax.cli.prepare import prepare
 from ifr_jax.cli.report import analyse, report
 from ifr_jax.cli.train import train
-from ifr_jax.errors import UserError
+from ifr_jax.errors import UserError, exit_status
 
 app = typer.Typer(
     help="Interpretable face recognition in JAX.",
@@ -49,4 +49,4 @@ def main() -> None:
         app(prog_name="ifr")
     except (UserError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
-        sys.exit(2)
+        sys.exit(exit_status(error))

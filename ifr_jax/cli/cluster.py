@@ -10,7 +10,8 @@ from typing import Annotated
 
 from typer import Option
 
-from ifr_jax.errors import UserError
+from ifr_jax import process
+from ifr_jax.errors import Outage, UserError, exit_status
 
 CoordinatorOption = Annotated[
     str | None, Option(metavar="HOST:PORT", envvar="IFR_COORDINATOR", help="Several hosts: where host 0 listens.")
@@ -28,6 +29,7 @@ def joined(coordinator: str | None, count: int | None, host: int | None, detect:
 
     from ifr_jax import hosts
 
+    process.cache_only_if_shared()
     if detect and (coordinator, count, host) == (None, None, None):
         hosts.join_detected()
     elif coordinator and count and host is not None and not detect:
@@ -41,17 +43,12 @@ def joined(coordinator: str | None, count: int | None, host: int | None, detect:
         logging.getLogger("ifr_jax").setLevel(logging.ERROR)
     try:
         yield
-    except (UserError, OSError):
-        _exit_soon(2)
-        raise
     except (jax.errors.JaxRuntimeError, KeyboardInterrupt) as error:
-        _exit_soon(1)
+        _exit_soon(Outage.status)
         cause = str(error).partition("\n")[0][:300] or "interrupted"
-        sys.exit(
-            f"error: {cause}\nIf a host was lost, the same command on every host resumes from the last checkpoint."
-        )
-    except Exception:
-        _exit_soon(1)
+        raise Outage(f"{cause}\nIf a host was lost, the same command on every host resumes the run.") from None
+    except Exception as error:
+        _exit_soon(exit_status(error))
         raise
 
 

@@ -29,7 +29,7 @@ def train(
         with contextlib.nullcontext() if alone else together():
             resolved = load_config(config, overrides or ())
         if alone:
-            process.tune_cpu(resolved.train.shares)
+            process.tune_cpu(resolved.train.batch_size // resolved.train.device_multiple)
 
         from ifr_jax.training import loop
 

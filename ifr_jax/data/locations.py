@@ -24,7 +24,7 @@ def locate(path: str | os.PathLike) -> epath.Path:
     try:
         found = folder.exists() or epath.Path(bucket).exists()
     except ImportError:
-        raise UserError(f"{path} needs the gcs extra: pip install 'ifr_jax[gcs]'") from None
+        raise UserError(f"{path} needs gcsfs: install the gcs extra") from None
     except Exception as error:  # gcsfs and the libraries under it raise many kinds
         raise UserError(
             f"{path} cannot be reached ({' '.join(str(error).split())[:300]}): "

@@ -12,7 +12,7 @@ from etils import epath
 from ifr_jax.data.batch import Batch
 from ifr_jax.data.locations import in_bucket, locate
 from ifr_jax.data.manifest import Manifest
-from ifr_jax.errors import UserError
+from ifr_jax.errors import Outage, UserError
 from ifr_jax.geometry.template import FACE_SIZE
 
 
@@ -64,6 +64,8 @@ class Prepared:
                 return self._source.__getitems__(keys)
             return [self._source[key] for key in keys]
         except RuntimeError as error:
+            if in_bucket(self.path):
+                raise Outage(f"{self.path} cannot be read ({error}): try again, or copy the data again") from error
             raise UserError(f"{self.path} is damaged ({error}): copy or prepare it again") from error
 
     @cached_property

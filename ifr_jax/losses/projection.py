@@ -2,19 +2,32 @@
 
 import functools
 from collections.abc import Callable
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
 import optax
 from jax import lax
+from pydantic import Field
 
 from ifr_jax.losses.pairs import squared_length
 from ifr_jax.losses.precision import unit, widen
+from ifr_jax.schema import Section
 
 # Of anchors, positives and negatives after `W`. Leading axes broadcast, and there is one loss for each triplet.
 TripletLoss = Callable[[jax.Array, jax.Array, jax.Array], jax.Array]
 
 _ANCHORS = 128  # in each step
+
+
+class ProjectionConfig(Section):
+    kind: Literal["tpe", "tse"] | None = None
+    size: int | None = Field(default=None, ge=2)  # K'; null keeps the embedding's size
+    faces: int = Field(default=20_000, ge=20, le=1_000_000)  # the most that it learns from
+    steps: int = Field(default=500, ge=0, le=1_000_000)
+    rate: float = Field(default=0.003, gt=0, le=1)
+    negatives: int = Field(default=16, ge=1, le=2048)  # a triplet takes the hardest of so many
+    margin: float = Field(default=0.1, ge=0, le=4)  # TSE's
 
 
 def tpe_loss(anchor: jax.Array, positive: jax.Array, negative: jax.Array) -> jax.Array:

@@ -94,8 +94,16 @@ def _compare(found: dict[str, int], meta: dict) -> None:
 def _reading(run: Run, step: int) -> Iterator[epath.Path]:
     try:
         yield run.path / "checkpoints" / str(step)
+    except (jax.errors.JaxRuntimeError, MemoryError):  # no fault of the checkpoint's
+        raise
     except Exception as error:  # orbax and tensorstore raise many kinds, the base class among them
         raise UserError(f"{run.name}/checkpoints/{step} cannot be read ({str(error)[:200]}): {MOVE_AWAY}") from error
+
+
+class _Manager(ocp.CheckpointManager):
+    def reached_preemption(self, step: int) -> bool:
+        """Orbax's own would put `step` into the count by which the hosts agree where to stop after SIGTERM."""
+        return False
 
 
 class CheckpointWriter:
@@ -105,7 +113,7 @@ class CheckpointWriter:
         self._saving = functools.partial(run.writing, "a checkpoint")
         options = ocp.CheckpointManagerOptions(max_to_keep=retained, cleanup_tmp_directories=True)
         with self._saving():
-            self._manager = ocp.CheckpointManager(run.path / "checkpoints", options=options)
+            self._manager = _Manager(run.path / "checkpoints", options=options)
 
     def save(self, weights: Weights, training: dict | None) -> None:
         """Returns once the arrays are copied, so that the next step may reuse their memory."""

@@ -24,5 +24,5 @@ def checksums(item: dict[str, Any]) -> dict[str, int]:
 def _sum_here(x: jax.Array | np.ndarray) -> int:
     if isinstance(x, jax.Array):
         return sum(_sum_here(np.asarray(shard.data)) for shard in x.addressable_shards if shard.replica_id == 0)
-    words = np.ascontiguousarray(x).view(np.uint32)
+    words = np.ascontiguousarray(x).view(f"uint{8 * x.itemsize}")
     return int(words.sum(dtype=np.uint32)) - _NEGATIVE_ZERO * int(np.count_nonzero(words == _NEGATIVE_ZERO))

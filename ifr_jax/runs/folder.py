@@ -12,7 +12,7 @@ import pydantic
 import yaml
 
 from ifr_jax.data.locations import in_bucket, locate
-from ifr_jax.errors import UserError
+from ifr_jax.errors import Outage, UserError
 from ifr_jax.runs.lease import Lease, taken
 
 FORMAT = 2  # it only adds to format 1: config keys, checksums, and the state of further objectives
@@ -95,7 +95,8 @@ class Run:
         except failures as error:
             # tensorstore reports a full disk as a ValueError, with the cause after many paths.
             code = re.search(r"os_error_code='(\d+)'", str(error))
-            raise UserError(
+            passing = self.remote or isinstance(error, TimeoutError)  # orbax's, in waiting for a host
+            raise (Outage if passing else UserError)(
                 f"cannot write {what} in {self.name} ({os.strerror(int(code[1])) if code else str(error)[:300]}). "
                 "Earlier checkpoints are intact: make room or mend the cause, then repeat the command"
             ) from error

@@ -12,7 +12,7 @@ from typing import Self
 
 import tensorstore
 
-from ifr_jax.errors import UserError
+from ifr_jax.errors import Outage, UserError
 
 _KEY = ".lease"
 _RENEWALS = 6  # in the time that it takes to lapse
@@ -82,7 +82,8 @@ class Lease:
                 if not version and (found := self._store.read(_KEY).result()).value.startswith(self._holder):
                     version = self._store.write(_KEY, value, if_equal=found.stamp.generation).result().generation
             except ValueError as error:
-                raise UserError(f"{self._folder} cannot be written ({str(error)[:200]}): check access") from None
+                kind = Outage if self._renewed else UserError  # access that has worked once is not at fault
+                raise kind(f"{self._folder} cannot be written ({str(error)[:200]}): check access") from None
             if not version:
                 raise taken(self._folder)
             self._version, self._renewed = version, began

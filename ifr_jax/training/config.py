@@ -9,13 +9,13 @@ from pydantic import Field, PositiveInt
 
 from ifr_jax.geometry.occlusion import Occluder
 from ifr_jax.losses.identity import ClassifierConfig
+from ifr_jax.losses.projection import ProjectionConfig
 from ifr_jax.models import ModelConfig
 from ifr_jax.schema import Section
 from ifr_jax.training.curriculum import Curriculum
 from ifr_jax.training.metric import MetricConfig
 from ifr_jax.training.objective import LossConfig
 from ifr_jax.training.optimizer import OptimizerConfig
-from ifr_jax.training.projection import ProjectionConfig
 
 
 class ValidationSet(Section):
@@ -52,9 +52,9 @@ class TrainConfig(Section):
     validation: tuple[ValidationSet, ...] = ()  # benchmarks to measure at each checkpoint
 
     @property
-    def shares(self) -> int:
-        """What the devices must divide: the batch's faces, or the people in each of its accumulated parts."""
-        return self.batch_size // self.accumulate // (self.faces_per_person if self.accumulate > 1 else 1)
+    def device_multiple(self) -> int:
+        """What a device's share of the batch must be a multiple of: in accumulating, people go to the parts in turn."""
+        return self.accumulate * self.faces_per_person if self.accumulate > 1 else 1
 
 
 class RunConfig(Section):

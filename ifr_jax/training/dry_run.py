@@ -18,6 +18,7 @@ from ifr_jax.training.curriculum import Phase
 from ifr_jax.training.feeding import check_data
 from ifr_jax.training.objective import ExtraLosses
 from ifr_jax.training.parallel import Parallel
+from ifr_jax.training.resume import fork_point, manifest_of
 from ifr_jax.training.state import map_state
 from ifr_jax.training.task import build_task
 from ifr_jax.training.validation import open_validation
@@ -47,12 +48,14 @@ def dry_run(
         prepared = open_prepared(people)
         check_data(prepared, config)
         prepared.read([0, len(prepared) - 1])
+        if config.train.fork_from:
+            fork_point(config, manifest_of(prepared, backbone, extra_losses))
         template, people = prepared.template, len(prepared.people)
     open_validation(config.train.validation)
     task = build_task(config, template, people, backbone, extra_losses, platform)
     parallel = Parallel(task, jax.devices("cpu")[:devices])
-    if source := config.train.init_from or config.train.fork_from:
-        fitting_weights(parallel, Run(source))
+    if config.train.init_from:
+        fitting_weights(parallel, Run(config.train.init_from))
 
     state, batch = parallel.step_shapes()
     step = jax.jit(parallel.step(Phase.FULL))

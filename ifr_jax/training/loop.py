@@ -19,7 +19,7 @@ from ifr_jax.models import Backbone
 from ifr_jax.recognizer import load
 from ifr_jax.runs.checkpoints import CheckpointWriter, saved_steps
 from ifr_jax.runs.filters import write_filters
-from ifr_jax.runs.folder import Manifest, Run
+from ifr_jax.runs.folder import Run
 from ifr_jax.runs.metrics import MetricsLog, read_metrics
 from ifr_jax.training.agreement import check_same_job, claim_together
 from ifr_jax.training.config import RunConfig
@@ -29,7 +29,7 @@ from ifr_jax.training.objective import ExtraLosses
 from ifr_jax.training.parallel import Parallel
 from ifr_jax.training.preemption import Preempted, watch_for_sigterm
 from ifr_jax.training.projection import learn_projection
-from ifr_jax.training.resume import check_resumable, save_state, starting_state
+from ifr_jax.training.resume import check_resumable, manifest_of, save_state, starting_state
 from ifr_jax.training.state import TrainState
 from ifr_jax.training.task import build_task
 from ifr_jax.training.validation import open_validation, validate
@@ -60,14 +60,7 @@ def train(
         prepared, benchmarks = open_prepared(data), open_validation(settings.validation)
         parallel = Parallel(build_task(config, prepared.template, len(prepared.people), backbone, extra_losses))
         check_data(prepared, config)
-    manifest = Manifest(
-        data=prepared.fingerprint,
-        faces=len(prepared),
-        people=prepared.people,
-        template=prepared.template.tolist(),
-        backbone=type(backbone).__name__ if backbone else None,
-        extra_losses=sorted(extra_losses or {}),
-    )
+    manifest = manifest_of(prepared, backbone, extra_losses)
     check_same_job(config, manifest, benchmarks)
     with claim_together(run):
         with hosts.together():

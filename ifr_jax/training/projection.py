@@ -1,32 +1,19 @@
 """Learning TPE or TSE on the embeddings of a finished run."""
 
 import functools
-from typing import Literal
 
 import jax
 import numpy as np
-from pydantic import Field
 from tqdm import tqdm
 
 from ifr_jax.data.prepared import Prepared
 from ifr_jax.errors import UserError
-from ifr_jax.losses.projection import fit_projection, tpe_loss, tse_loss
+from ifr_jax.losses.projection import ProjectionConfig, fit_projection, tpe_loss, tse_loss
 from ifr_jax.recognizer import Recognizer
 from ifr_jax.runs.folder import Run
 from ifr_jax.runs.projection import Projection, read_projection, remove_projection, write_projection
-from ifr_jax.schema import Section
 
 _FACES_EACH, _FACES_AT_ONCE = 10, 1024
-
-
-class ProjectionConfig(Section):
-    kind: Literal["tpe", "tse"] | None = None
-    size: int | None = Field(default=None, ge=2)  # K'; null keeps the embedding's size
-    faces: int = Field(default=20_000, ge=2 * _FACES_EACH, le=1_000_000)  # the most that it learns from
-    steps: int = Field(default=500, ge=0, le=1_000_000)
-    rate: float = Field(default=0.003, gt=0, le=1)
-    negatives: int = Field(default=16, ge=1, le=2048)  # a triplet takes the hardest of so many
-    margin: float = Field(default=0.1, ge=0, le=4)  # TSE's
 
 
 def check_projection(config: ProjectionConfig, filters: int, data: Prepared) -> None:

@@ -3,7 +3,9 @@
 import logging
 
 from ifr_jax import hosts
-from ifr_jax.errors import UserError
+from ifr_jax.data.prepared import Prepared
+from ifr_jax.errors import Outage, UserError
+from ifr_jax.models import Backbone
 from ifr_jax.runs.checkpoints import (
     MOVE_AWAY,
     CheckpointWriter,
@@ -15,10 +17,22 @@ from ifr_jax.runs.checkpoints import (
 from ifr_jax.runs.folder import Manifest, Run
 from ifr_jax.training.borrowing import borrow_weights
 from ifr_jax.training.config import FREE_KEYS, LATER_KEYS, RunConfig, flat_values
+from ifr_jax.training.objective import ExtraLosses
 from ifr_jax.training.parallel import Parallel
 from ifr_jax.training.state import TrainState, network_variables
 
 _log = logging.getLogger(__name__)
+
+
+def manifest_of(data: Prepared, backbone: Backbone | None, extra_losses: ExtraLosses | None) -> Manifest:
+    return Manifest(
+        data=data.fingerprint,
+        faces=len(data),
+        people=data.people,
+        template=data.template.tolist(),
+        backbone=type(backbone).__name__ if backbone else None,
+        extra_losses=sorted(extra_losses or {}),
+    )
 
 
 def check_resumable(run: Run, config: RunConfig, manifest: Manifest) -> None:
@@ -32,18 +46,21 @@ def starting_state(parallel: Parallel, run: Run, manifest: Manifest) -> TrainSta
     if steps := hosts.exchange(saved_steps(run))[0]:
         return _resume(parallel, run, steps)
     if config.train.fork_from:
-        source = Run(config.train.fork_from)
         with hosts.together():
-            _check_same(
-                source, config, manifest, FREE_KEYS | LATER_KEYS, "train.fork_from needs the same baseline phase"
-            )
-        shared = [step for step in saved_steps(source) if step <= config.curriculum.baseline_steps]
-        if not shared:
-            raise UserError(f"train.fork_from: {source.name} has no checkpoint within curriculum.baseline_steps")
-        return _restore(parallel, source, shared[-1])
+            source, step = fork_point(config, manifest)
+        return _restore(parallel, source, step)
     if config.train.init_from:
         return borrow_weights(parallel, Run(config.train.init_from), manifest.people)
     return parallel.initial_state()
+
+
+def fork_point(config: RunConfig, manifest: Manifest) -> tuple[Run, int]:
+    """`train.fork_from`, and its last checkpoint within the baseline phase."""
+    source = Run(str(config.train.fork_from))
+    _check_same(source, config, manifest, FREE_KEYS | LATER_KEYS, "train.fork_from needs the same baseline phase")
+    if not (shared := [step for step in saved_steps(source) if step <= config.curriculum.baseline_steps]):
+        raise UserError(f"train.fork_from: {source.name} has no checkpoint within curriculum.baseline_steps")
+    return source, shared[-1]
 
 
 def save_state(writer: CheckpointWriter, parallel: Parallel, state: TrainState, step: int) -> None:
@@ -65,6 +82,8 @@ def _resume(parallel: Parallel, run: Run, steps: list[int]) -> TrainState:
         try:
             state = _restore(parallel, run, step)
             break
+        except Outage:
+            raise
         except UserError as error:
             unread[step] = str(error).removesuffix(f": {MOVE_AWAY}")
     else:

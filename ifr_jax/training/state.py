@@ -12,7 +12,6 @@ from ifr_jax.training import classifier, metric
 from ifr_jax.training.optimizer import build_optimizer
 from ifr_jax.training.task import Task
 
-_BY_CLASS = {jax.tree_util.DictKey("classes"), jax.tree_util.DictKey("centres")}
 _ROWS_AT_ONCE = 4096  # drawing takes several times the memory of what is drawn
 
 
@@ -29,7 +28,8 @@ def map_state(tree: Any, sharded: Callable, replicated: Callable, *others: Any) 
     """Maps `sharded` over the leaves that hold class rows, moments included, and `replicated` over the rest."""
 
     def choose(path: tuple, *leaves: Any) -> Any:
-        return (replicated if _BY_CLASS.isdisjoint(path) else sharded)(*leaves)
+        keys = [key.key for key in path if isinstance(key, jax.tree_util.DictKey)]  # a network's have several
+        return (sharded if keys in (["classes"], ["centres"]) else replicated)(*leaves)
 
     return jax.tree.map_with_path(choose, tree, *others)
 

@@ -45,7 +45,7 @@ class Task:
         settings = self.config.train
         if (batch := settings.batch_size) % devices:
             raise UserError(f"train.batch_size is {batch}: make it a multiple of the {devices} devices")
-        if settings.accumulate > 1 and batch % (whole := devices * settings.accumulate * settings.faces_per_person):
+        if batch % (whole := devices * settings.device_multiple):
             raise UserError(
                 f"train.batch_size is {batch}: make it a multiple of {whole}, which is the {devices} devices "
                 "times train.accumulate times train.faces_per_person"
