@@ -12,7 +12,7 @@ from ifr_jax.training.classifier import ClassShard, class_shard, identity_terms,
 from ifr_jax.training.objective import AXIS, gather
 from ifr_jax.training.optimizer import OptimizerConfig, build_optimizer
 from ifr_jax.training.state import TrainState
-from ifr_jax.training.update import apply_gradients, mean_over_devices, on_sampled_rows
+from ifr_jax.training.update import descend
 
 DEVICES, FACES, FILTERS = 4, 8, 6
 
@@ -33,7 +33,7 @@ def sharded_step(config, optimizer, table, embeddings, labels):
     """The table after one step, the gradient in the embeddings of both branches, and the metrics."""
 
     def step(rows, embeddings):
-        def descend(state, ids):
+        def gradients_of(state, ids):
             def loss(params):
                 branches = dict(zip("ab", map(gather, params["network"]["backbone"]), strict=True))
                 memory = {"lengths": jnp.zeros(2)}
@@ -42,13 +42,14 @@ def sharded_step(config, optimizer, table, embeddings, labels):
 
             value, gradients = jax.value_and_grad(loss)(state.params)
             into_faces = gradients["network"]["backbone"] / DEVICES
-            state, metrics = apply_gradients(optimizer, state, mean_over_devices(gradients | {"network": nothing}))
-            return state, metrics | {"loss": value, "into_faces": into_faces}
+            return state, gradients | {"network": nothing}, {"loss": value, "into_faces": into_faces}
 
         params, nothing = {"network": {"backbone": embeddings}, "classes": rows}, {"backbone": 0 * embeddings}
         state = TrainState(jnp.int32(0), 0, params, {}, build_optimizer(optimizer).init(params), {})
         shard = class_shard(len(table))
-        state, metrics = on_sampled_rows(descend, state, shard, jax.random.key(0), labels, config.sample_rate)
+        sample = sample_rows(shard, jax.random.key(0), labels, config.sample_rate)
+        state, metrics = descend(optimizer, gradients_of, state, shard, sample)
+        metrics |= {"network": state.params["network"]["backbone"] / embeddings}
         return state.params["classes"], metrics
 
     shards = np.pad(table, [(0, -len(table) % DEVICES), (0, 0)]).reshape(DEVICES, -1, table.shape[1])
@@ -71,7 +72,10 @@ def test_loss_and_gradients_equal_the_unsharded_ones(kind, classes):
     assert_allclose(into_faces, gradients[1], atol=1e-5)
 
 
-def test_a_sampled_step_is_a_clipped_step_on_the_sampled_rows_alone():
+@pytest.mark.parametrize("platform", ["cpu", "default"])
+def test_a_sampled_step_is_a_clipped_step_on_the_sampled_rows_alone(platform, monkeypatch):
+    monkeypatch.setattr(jax.lax, "platform_dependent", lambda *x, **routes: routes[platform](*x))
+    monkeypatch.setattr("ifr_jax.training.update._ROWS_IN_CACHE", 4)
     config = ClassifierConfig(kind="cosface", scale=8, dropout=0, sample_rate=0.2)
     table, embeddings, labels = problem(config, 199)
     optimizer = OptimizerConfig(rate=1, weight_decay=0.1, clip_norm=0.5)
@@ -84,6 +88,7 @@ def test_a_sampled_step_is_a_clipped_step_on_the_sampled_rows_alone():
     norm = np.linalg.norm(gradient)
     assert_allclose([metrics["loss"], metrics["gradient_norm"]], [loss, norm], rtol=1e-5)
     assert norm > 0.5
+    assert_allclose(metrics["network"], 0.9, rtol=1e-5)  # it decays once
     assert_allclose(after[touched], 0.9 * table[touched] - 0.5 / norm * gradient, atol=1e-5)
 
 

@@ -13,7 +13,7 @@ from ifr_jax.training.optimizer import OptimizerConfig, build_optimizer
 from ifr_jax.training.parallel import device_shapes, pmap_state, pmap_step
 from ifr_jax.training.state import TrainState
 from ifr_jax.training.step import step_keys
-from ifr_jax.training.update import apply_gradients, mean_over_devices, on_sampled_rows
+from ifr_jax.training.update import descend
 
 _CLASSIFIER = ClassifierConfig.model_validate({"kind": "cosface", "dropout": 0} | COSFACE)
 _DISTINCT_ROWS = 4093  # the table repeats them, so that the peer need not be sent gigabytes
@@ -34,20 +34,18 @@ def classifier_work(case: Case) -> Work:
         return TrainState(jnp.int32(0), seed, params, {}, build_optimizer(_OPTIMIZER).init(params), {})
 
     def step(state: TrainState, batch: tuple[jax.Array, jax.Array]) -> tuple[TrainState, Terms]:
-        _, _, key = step_keys(state.seed, state.step)
-        labels = gather(batch[1])
+        shard, labels, key = class_shard(case.classes), gather(batch[1]), step_keys(state.seed, state.step)[2]
 
-        def descend(state: TrainState, ids: jax.Array) -> tuple[TrainState, Terms]:
+        def gradients_of(state: TrainState, ids: jax.Array) -> tuple[TrainState, dict, Terms]:
             def loss(params: dict, embeddings: jax.Array) -> jax.Array:
                 branches = dict(zip(("clean", "occluded"), gather(embeddings).swapaxes(0, 1), strict=True))
                 terms, _ = identity_terms(_CLASSIFIER, key, branches, labels, params["classes"], ids, state.step, {})
                 return terms["clean"] + terms["occluded"]
 
             value, (gradients, into_faces) = jax.value_and_grad(loss, (0, 1))(state.params, batch[0])
-            state, metrics = apply_gradients(_OPTIMIZER, state, mean_over_devices(gradients))
-            return state, metrics | {"loss": value, "gradient": gather(into_faces) / len(devices)}
+            return state, gradients, {"loss": value, "gradient": gather(into_faces) / len(devices)}
 
-        return on_sampled_rows(descend, state, class_shard(case.classes), key, labels, case.sample_rate)
+        return descend(_OPTIMIZER, gradients_of, state, shard, sample_rows(shard, key, labels, case.sample_rate))
 
     def first_sample(seed: jax.Array) -> jax.Array:
         shard = class_shard(case.classes)

@@ -63,7 +63,7 @@ def plan(jobs: Sequence[str], model: ModelConfig, sweep: Sweep, **options: Any) 
             keep = max(1, round((model.keep or usual_map**2) * (size / usual_map) ** 2))
             channels = model.model_copy(update={"filters": filters}).channels
             network = channels, filters, size, keep, model.backbone != "casianet", model.crop
-            cases.append(Case(name, batch, dtype, *network, gradients, **own, **options))
+            cases.append(dataclasses.replace(Case(name, batch, dtype, *network, gradients), **own, **options))
     return cases
 
 

@@ -63,7 +63,7 @@ def dry_run(
     anywhere = [jax.export.DisabledSafetyCheck.platform()]
     lowered = jax.export.export(step, platforms=[platform], disabled_checks=anywhere)(state, batch)
     # Only the CPU's compiler is here to plan the memory, but it plans the other platform's program.
-    compiled = jax.jit(lowered.call, donate_argnums=0).lower(state, batch).compile()
+    plan: Any = jax.jit(lowered.call, donate_argnums=0).lower(state, batch).compile().memory_analysis()
     state_bytes = sum(jax.tree.leaves(map_state(state, lambda x: _bytes(x) // devices, _bytes)))
     return {
         "platform": platform,
@@ -74,7 +74,7 @@ def dry_run(
         "network_parameters": sum(x.size for x in jax.tree.leaves(state.params["network"])),
         "classifier_parameters": people * state.params["classes"].shape[-1],
         "state_bytes": state_bytes,
-        "memory_bytes": state_bytes + _bytes(batch.images) // devices + compiled.memory_analysis().temp_size_in_bytes,
+        "memory_bytes": state_bytes + _bytes(batch.images) // devices + plan.temp_size_in_bytes,
         **{name: costs[name] for name in ("flops", "bytes_sent", "collectives")},
     }
 

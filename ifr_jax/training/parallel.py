@@ -99,7 +99,7 @@ def pmap_step(step: Callable, like: TrainState, devices: Sequence[jax.Device]) -
 
 def pmap_state(function: Callable, like: TrainState, devices: Sequence[jax.Device], **options: Any) -> Callable:
     """`jax.pmap` of a function that returns a state `like` this one, and replicated metrics."""
-    structure = jax.tree.structure(like)
+    structure: Any = jax.tree.structure(like)
 
     def flat(*arguments: Any) -> tuple[tuple, Terms]:  # on several hosts, pmap cannot take `out_axes` with a dict
         state, metrics = function(*arguments)

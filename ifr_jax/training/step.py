@@ -1,7 +1,7 @@
 """One siamese step, as a pure function of one device's share. `parallel` maps it over the devices."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,13 +15,13 @@ from ifr_jax.geometry.mesh import to_face
 from ifr_jax.losses import pool_and_decorrelate
 from ifr_jax.models import Mode
 from ifr_jax.models.network import psi_kernel
-from ifr_jax.training.classifier import class_shard, identity_terms
+from ifr_jax.training.classifier import class_shard, identity_terms, sample_rows
 from ifr_jax.training.curriculum import Phase
 from ifr_jax.training.metric import metric_terms
 from ifr_jax.training.objective import AXIS, Forward, Terms, diversity_terms, gather
 from ifr_jax.training.state import TrainState, network_variables
 from ifr_jax.training.task import Task
-from ifr_jax.training.update import apply_gradients, mean_over_devices, on_sampled_rows
+from ifr_jax.training.update import descend
 from ifr_jax.training.views import Views, draw_views
 
 
@@ -39,14 +39,13 @@ def train_step(task: Task, phase: Phase, state: TrainState, batch: Batch) -> tup
     _, dropout_key, sampling_key = step_keys(state.seed, state.step)
     positions = lax.axis_index(AXIS) * len(batch.labels) + jnp.arange(len(batch.labels))
 
-    def descend(state: TrainState, ids: jax.Array) -> tuple[TrainState, Terms]:
+    def gradients_of(state: TrainState, ids: jax.Array) -> tuple[TrainState, dict, Terms]:
         state, gradients, terms = _accumulate(task, phase, ids, state, Part(batch, positions, dropout_key))
-        optimizer = config.optimizer.for_batch(config.train.batch_size)
-        state, metrics = apply_gradients(optimizer, state, mean_over_devices(gradients))
-        return state, lax.pmean(terms, AXIS) | metrics
+        return state, gradients, lax.pmean(terms, AXIS)
 
-    shard, labels = class_shard(task.classes), gather(jnp.asarray(batch.labels))
-    return on_sampled_rows(descend, state, shard, sampling_key, labels, config.classifier.sample_rate)
+    shard = class_shard(task.classes)
+    rows = sample_rows(shard, sampling_key, gather(jnp.asarray(batch.labels)), config.classifier.sample_rate)
+    return descend(config.optimizer.for_batch(config.train.batch_size), gradients_of, state, shard, rows)
 
 
 def step_keys(seed: jax.Array, step: jax.Array) -> jax.Array:
@@ -57,7 +56,7 @@ def step_keys(seed: jax.Array, step: jax.Array) -> jax.Array:
 
 def _accumulate(
     task: Task, phase: Phase, ids: jax.Array, state: TrainState, whole: Part
-) -> tuple[TrainState, Any, Any]:
+) -> tuple[TrainState, dict, Terms]:
     """`_gradients`, as the mean over `train.accumulate` parts of the batch, taken one after another."""
     gradients_of = functools.partial(_gradients, task, phase, ids)
     count, run = task.config.train.accumulate, task.config.train.faces_per_person
@@ -79,7 +78,9 @@ def _accumulate(
     return state._replace(batch_stats=batch_stats, memory=memory), gradients, jax.tree.map(jnp.mean, terms)
 
 
-def _gradients(task: Task, phase: Phase, ids: jax.Array, state: TrainState, part: Part) -> tuple[TrainState, Any, Any]:
+def _gradients(
+    task: Task, phase: Phase, ids: jax.Array, state: TrainState, part: Part
+) -> tuple[TrainState, dict, Terms]:
     """The state with its statistics moved on, the gradients of this device's loss, and that loss's terms."""
     occluder = None if phase is Phase.BASELINE else task.config.occluder
     view_key = step_keys(state.seed, state.step)[0]

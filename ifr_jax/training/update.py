@@ -1,61 +1,84 @@
 """From gradients to the next weights, on the class rows that a step uses."""
 
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import optax
 from jax import lax
 
-from ifr_jax.training.classifier import ClassShard, sample_rows
+from ifr_jax.training.classifier import ClassShard
 from ifr_jax.training.objective import AXIS, Terms
 from ifr_jax.training.optimizer import OptimizerConfig, build_optimizer, rate_schedule
 from ifr_jax.training.state import TrainState, map_state
 
-Descent = Callable[[TrainState, jax.Array], tuple[TrainState, Terms]]
+_DISTINCT: dict[str, Any] = {"indices_are_sorted": True, "unique_indices": True, "mode": "promise_in_bounds"}
+_ROWS_IN_CACHE = 256
+
+# Of a state and the classes of its rows: the state with new statistics, this device's gradients, and figures.
+Gradients = Callable[[TrainState, jax.Array], tuple[TrainState, dict, Terms]]
+Tables = tuple[dict, optax.OptState]  # the weights and the optimiser's state
 
 
-def on_sampled_rows(
-    descend: Descent, state: TrainState, shard: ClassShard, key: jax.Array, labels: jax.Array, rate: float
+def descend(
+    config: OptimizerConfig, gradients_of: Gradients, state: TrainState, shard: ClassShard, rows: jax.Array | None
 ) -> tuple[TrainState, Terms]:
-    """Calls `descend` with a state of the sampled rows alone, and with their classes; then writes those rows back.
+    """One step down the global batch's loss. Its figures gain the rate, and the gradient's norm before clipping.
 
-    The other rows are neither read nor written, so they do not decay, and their momentum waits.
+    If only some `rows` of the shard take part, the others are neither read nor written: they do not decay, and
+    their momentum waits.
     """
-    rows = sample_rows(shard, key, labels, rate)
-    if rows is None:
-        return descend(state, shard.ids(jnp.arange(shard.rows)))
-    promises = {"indices_are_sorted": True, "unique_indices": True, "mode": "promise_in_bounds"}
     tables = state.params, state.optimizer
-    params, optimizer = map_state(tables, lambda table: table.at[rows].get(**promises), lambda other: other)
-    state, metrics = descend(state._replace(params=params, optimizer=optimizer), shard.ids(rows))
-    params, optimizer = map_state(
-        tables,
-        lambda table, new: table.at[rows].set(new, **promises),
-        lambda _, new: new,
-        (state.params, state.optimizer),
+    if rows is None:
+        state, gradients, figures = gradients_of(state, shard.ids(jnp.arange(shard.rows)))
+    else:
+        state, gradients, figures = gradients_of(state._replace(params=_take(state.params, rows)), shard.ids(rows))
+    gradients = _mean_over_devices(gradients)
+    squares = jax.tree.map(lambda gradient: jnp.square(gradient).sum(), gradients)
+    norm = jnp.sqrt(optax.tree.sum(squares | {"classes": lax.psum(squares["classes"], AXIS)}))
+    if config.clip_norm:  # optax's own would see only this device's classes
+        gradients = optax.tree.scale(config.clip_norm / jnp.maximum(norm, config.clip_norm), gradients)
+    params, optimizer = (
+        _update(config, tables, gradients) if rows is None else _update_rows(config, tables, gradients, rows)
     )
-    return state._replace(params=params, optimizer=optimizer), metrics
+    figures |= {"gradient_norm": norm, "rate": jnp.asarray(rate_schedule(config)(state.step))}
+    return state._replace(step=state.step + 1, params=params, optimizer=optimizer), figures
 
 
-def mean_over_devices(gradients: dict) -> dict:
-    """From each device's gradients of its own loss, those of the global batch's."""
+def _mean_over_devices(gradients: dict) -> dict:
     # The collectives' transposes have already summed a class row's gradient over the devices' losses.
     classes = gradients["classes"] / lax.axis_size(AXIS)
     return lax.pmean(gradients | {"classes": None}, AXIS) | {"classes": classes}
 
 
-def apply_gradients(config: OptimizerConfig, state: TrainState, gradients: dict) -> tuple[TrainState, Terms]:
-    """The next state, with the rate and the gradient's norm before clipping."""
-    squares = jax.tree.map(lambda gradient: jnp.square(gradient).sum(), gradients)
-    norm = jnp.sqrt(optax.tree.sum(squares | {"classes": lax.psum(squares["classes"], AXIS)}))
-    if config.clip_norm:  # optax's own would see only this device's classes
-        gradients = optax.tree.scale(config.clip_norm / jnp.maximum(norm, config.clip_norm), gradients)
-    updates, optimizer = build_optimizer(config).update(gradients, state.optimizer, state.params)
-
+def _update(config: OptimizerConfig, tables: Tables, gradients: dict) -> Tables:
     def moved(path: tuple, weights: jax.Array, update: jax.Array) -> jax.Array:
         return weights + update * (config.backbone_rate if jax.tree_util.DictKey("backbone") in path else 1)
 
-    params = jax.tree.map_with_path(moved, state.params, updates)
-    metrics = {"gradient_norm": norm, "rate": jnp.asarray(rate_schedule(config)(state.step))}
-    return state._replace(step=state.step + 1, params=params, optimizer=optimizer), metrics
+    params, optimizer = tables
+    updates, optimizer = build_optimizer(config).update(gradients, optimizer, params)
+    return jax.tree.map_with_path(moved, params, updates), optimizer
+
+
+def _update_rows(config: OptimizerConfig, tables: Tables, gradients: dict, rows: jax.Array) -> Tables:
+    def updated(tables: Tables, rows: jax.Array, gradient: jax.Array) -> Tables:
+        new = _update(config, _take(tables, rows), gradients | {"classes": gradient})
+        return map_state(tables, lambda table, new: table.at[rows].set(new, **_DISTINCT), lambda _, new: new, new)
+
+    def by_blocks(tables: Tables, rows: jax.Array, gradient: jax.Array) -> Tables:
+        """Each block is read, moved and written while a CPU has it in cache. The network moves with the last."""
+        size = min(_ROWS_IN_CACHE, len(rows))
+
+        def rows_alone(number: jax.Array, tables: Tables) -> Tables:
+            block = (lax.dynamic_slice_in_dim(x, number * size, size) for x in (rows, gradient))
+            return map_state(tables, lambda _, new: new, lambda old, _: old, updated(tables, *block))
+
+        blocks = (len(rows) - 1) // size
+        return updated(lax.fori_loop(0, blocks, rows_alone, tables), rows[blocks * size :], gradient[blocks * size :])
+
+    return lax.platform_dependent(tables, rows, gradients["classes"], cpu=by_blocks, default=updated)
+
+
+def _take(tree: Any, rows: jax.Array) -> Any:
+    return map_state(tree, lambda table: table.at[rows].get(**_DISTINCT), lambda other: other)
