@@ -36,7 +36,8 @@ def unpacked(shared, tmp_path_factory):
 @pytest.fixture(scope="session", autouse=True)
 def private_caches(tmp_path_factory):
     """Nothing goes to the user's cache, and the tests share what they compile."""
-    folder = tmp_path_factory.mktemp("cache")
+    base = tmp_path_factory.getbasetemp()
+    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "cache"
     jax.config.update("jax_compilation_cache_dir", str(folder / "ifr_jax" / "compiled"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     with pytest.MonkeyPatch.context() as patch:

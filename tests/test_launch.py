@@ -179,7 +179,10 @@ def test_local_status_is_the_gravest(world, fates, outcome):
     "command", [["local.sh", "2"], pytest.param(["tpu.sh", *POD, ADDRESS], marks=on_linux)], ids=["local", "tpu"]
 )
 @pytest.mark.parametrize(("send", "number"), [(os.kill, signal.SIGTERM), (os.killpg, signal.SIGINT)])
-def test_a_signal_saves_on_every_host_and_leaves_no_process(world, command, send, number):
+def test_a_signal_saves_on_every_host_and_leaves_no_process(world, command, send, number, request):
+    # Tests that run in a shell's background would pass an ignored SIGINT on to the script.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     world.set(plan=["wait wait"])
     with world.start(*command, *ARGUMENTS) as process:
         world.await_hosts()
