@@ -7,6 +7,9 @@ import jax
 import pytest
 
 jax.config.update("jax_num_cpu_devices", 4)
+# The tests' time goes into compiling programs that run only a few times. The variable is for the commands.
+jax.config.update("jax_disable_most_optimizations", True)
+os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
 
 SHARED = Path(os.environ.get("IFR_TEST_DATA", Path(__file__).parents[2] / "shared"))
 

@@ -10,10 +10,12 @@ import sys
 from pathlib import Path
 
 import jax
-import pytest
 from numpy.testing import assert_allclose
 from tiny import TINY, command, cut_back, losses, tiny_config, wait_until
 
+import ifr_jax
+from ifr_jax.data.faces import Alignment
+from ifr_jax.evaluation.benchmarks import evaluate, open_benchmark
 from ifr_jax.runs.checkpoints import read_weights, saved_steps
 from ifr_jax.runs.folder import Run
 from ifr_jax.runs.metrics import read_metrics
@@ -45,7 +47,8 @@ def outcome(job):
 def test_a_run_moves_from_one_host_to_two_and_back(rendered, tiny_run, copy):
     """It leaves 1 x 4 devices in the middle of an epoch, and SIGTERM reaches only the second of 2 x 2."""
     cut_back(copy, 2)
-    validation = f"train.validation=[{{path: {rendered / 'pairs.txt'}, landmarks: {rendered / 'landmarks.txt'}}}]"
+    pairs, landmarks = rendered / "pairs.txt", rendered / "landmarks.txt"
+    validation = f"train.validation=[{{path: {pairs}, landmarks: {landmarks}}}]"
     words = command("train", TINY, "--data", rendered / "data", "--out", copy, validation)
     words += ["train.steps=1000", "train.checkpoint_every=6", "train.keep_checkpoints=100"]
     with hosts(words, words) as jobs:
@@ -56,14 +59,12 @@ def test_a_run_moves_from_one_host_to_two_and_back(rendered, tiny_run, copy):
     assert (first, second) == (143, 143) and f"checkpoint at step {stopped}" in said and "step" not in unsaid
     assert [row["step"] for row in read_metrics(Run(copy))] == list(range(1, stopped + 1))
     assert len(list((copy / "tensorboard").iterdir())) == 2
-    on_two = read_metrics(Run(copy))[5]
 
     cut_back(copy, 6)
+    on_one = evaluate(ifr_jax.load(copy), open_benchmark(pairs, alignment=Alignment(landmarks)))
+    assert read_metrics(Run(copy))[5]["pairs/eer"] == on_one.figures["eer"]
     train(tiny_config(), rendered / "data", copy)
     assert_allclose(list(losses(copy).values()), list(losses(tiny_run).values()), rtol=1e-3)
-    cut_back(copy, 2)
-    on_one = train(tiny_config("train.steps=6", validation), rendered / "data", copy)
-    assert on_two["pairs/eer"] == pytest.approx(on_one["pairs/eer"], abs=0.03)
 
 
 def test_the_local_launcher_starts_the_same_run_as_one_host(rendered, tmp_path):

@@ -26,7 +26,8 @@ def test_imports_stay_light():
     assert not imported_by(core) & {"tensorflow_datasets", "grain", "matplotlib", "torch", "cv2"}
 
 
-def test_the_demo_learns(tmp_path):
+def test_the_demo_learns(tmp_path, monkeypatch):
+    monkeypatch.delenv("JAX_DISABLE_MOST_OPTIMIZATIONS")
     short = ["train.steps=150", "optimizer.cosine_steps=150", "curriculum.ramp_steps=150"]
     figures = ifr("demo", "--out", tmp_path, "--people", 120, *short, "--json")
     assert figures["synthetic"] and figures["accuracy"] > figures["untrained_accuracy"] + 0.05
