@@ -12,11 +12,14 @@ from tiny import tiny_config
 from ifr_jax.data.prepared import open_prepared
 from ifr_jax.geometry.mesh import triangulate
 from ifr_jax.models import build_network
+from ifr_jax.runs.checkpoints import CheckpointWriter
+from ifr_jax.runs.folder import Run
 from ifr_jax.training.curriculum import Curriculum, Phase
 from ifr_jax.training.optimizer import OptimizerConfig, rate_schedule
 from ifr_jax.training.parallel import Parallel
 from ifr_jax.training.presets import load_config
-from ifr_jax.training.task import Task
+from ifr_jax.training.resume import save_state, starting_state
+from ifr_jax.training.task import Task, build_task
 
 
 @pytest.fixture(scope="module")
@@ -113,3 +116,20 @@ def test_schedules():
     assert scaled == [16, 4] and OptimizerConfig(rate=1).for_batch(1024).rate == 1
     cosine = rate_schedule(OptimizerConfig(rate=1, cosine_steps=10))
     assert_allclose([cosine(step) for step in (0, 5, 10, 50)], [1, 0.505, 0.01, 0.01], rtol=1e-5)
+
+
+def test_every_objectives_state_is_saved_in_shards_and_restored_on_other_devices(data, tmp_path):
+    config = tiny_config("classifier.kind=adaface", "metric={centre: 1, ring: 1}", "train.batch_size=12")
+    task, run = build_task(config, data.template, 100_003), Run(tmp_path)
+    four, three = (Parallel(task, jax.devices()[:count]) for count in (4, 3))
+    state = four.initial_state()
+    state = state._replace(memory={"centres": 2 * state.params["classes"], "lengths": state.memory["lengths"] + 3})
+    with CheckpointWriter(run, 2) as writer:
+        save_state(writer, four, state, 0)
+    saved, restored = four.to_global(state), three.to_global(starting_state(three, run, None))
+    for before, after in zip(*map(jax.tree.leaves, (saved, restored)), strict=True):
+        if before.shape != after.shape:
+            assert [len(x.addressable_shards[0].data) for x in (before, after)] == [25_001, 33_335]
+            before, after = (np.asarray(x)[:100_003] for x in (before, after))
+        assert_array_equal(before, after)
+    assert restored.memory["centres"].shape == (100_005, 16) and "radius" in restored.params
