@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from ifr_jax.recognizer import load
-    from ifr_jax.training.loop import train
+    from ifr_jax.training.job.loop import train
     from ifr_jax.training.presets import load_config
 
 __all__ = ["load", "load_config", "train"]
 
-_MODULES = {"load": "recognizer", "load_config": "training.presets", "train": "training.loop"}
+_MODULES = {"load": "recognizer", "load_config": "training.presets", "train": "training.job.loop"}
 
 
 def __getattr__(name: str) -> Any:

@@ -12,17 +12,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ifr_jax.errors import UserError
-from ifr_jax.evaluation.scoring import unit
+from ifr_jax.geometry.parts import choose_parts, mirror_part
 from ifr_jax.geometry.template import FACE_SIZE
 from ifr_jax.interpret.explanation import Explanation, decompose
 from ifr_jax.interpret.maps import require_maps
-from ifr_jax.interpret.parts import choose_parts, mirror_part
 from ifr_jax.models import Backbone, HypercolumnNetwork, ModelConfig, build_network, inference
 from ifr_jax.models.network import compute_dtype
 from ifr_jax.runs.checkpoints import Weights, read_weights
 from ifr_jax.runs.filters import read_parts
 from ifr_jax.runs.folder import Run
 from ifr_jax.runs.projection import read_projection
+from ifr_jax.similarity import unit
 
 
 def load(run: str | os.PathLike, *, backbone: Backbone | None = None, dtype: str = "auto") -> "Recognizer":

@@ -67,7 +67,7 @@ def tiny_run(rendered, tmp_path_factory):
     """A finished run of `tiny.yaml`. Tests that change it take a copy."""
     from tiny import tiny_config
 
-    from ifr_jax.training.loop import train
+    from ifr_jax.training.job.loop import train
 
     out = tmp_path_factory.mktemp("runs") / "tiny"
     train(tiny_config(), rendered / "data", out)

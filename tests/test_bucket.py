@@ -18,7 +18,7 @@ from ifr_jax.runs.checkpoints import saved_steps
 from ifr_jax.runs.folder import Run
 from ifr_jax.runs.lease import Lease
 from ifr_jax.runs.metrics import MetricsLog
-from ifr_jax.training.loop import train
+from ifr_jax.training.job.loop import train
 
 pytest.importorskip("gcsfs")
 

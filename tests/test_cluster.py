@@ -19,7 +19,7 @@ from ifr_jax.evaluation.benchmarks import evaluate, open_benchmark
 from ifr_jax.runs.checkpoints import read_weights, saved_steps
 from ifr_jax.runs.folder import Run
 from ifr_jax.runs.metrics import read_metrics
-from ifr_jax.training.loop import train
+from ifr_jax.training.job.loop import train
 
 TWO_DEVICES = {"JAX_NUM_CPU_DEVICES": "2"}
 

@@ -5,7 +5,7 @@ from jax import lax
 from tiny import TINY, ifr, tiny_config
 
 from ifr_jax.errors import UserError
-from ifr_jax.models.convolution import convolve
+from ifr_jax.kernels.convolution import convolve
 from ifr_jax.training.costs import count_costs
 from ifr_jax.training.dry_run import dry_run
 

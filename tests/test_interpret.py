@@ -5,15 +5,15 @@ from scipy.ndimage import gaussian_filter
 
 from ifr_jax.data.batch import Batch
 from ifr_jax.errors import UserError
-from ifr_jax.evaluation.scoring import unit
+from ifr_jax.geometry.parts import PARTS, choose_parts, part_at
 from ifr_jax.geometry.template import FIVE_POINTS, symmetric
 from ifr_jax.interpret.analysis import analyse, locality
 from ifr_jax.interpret.deletion import deletion_test
 from ifr_jax.interpret.explanation import decompose
-from ifr_jax.interpret.parts import PARTS, choose_parts, part_at
 from ifr_jax.interpret.peaks import PeakTally
 from ifr_jax.models import ModelConfig
 from ifr_jax.report.faces import explanation_figure
+from ifr_jax.similarity import unit
 
 TEMPLATE = symmetric(FIVE_POINTS)
 

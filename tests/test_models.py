@@ -6,8 +6,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 from ifr_jax.geometry.resample import resize
+from ifr_jax.kernels.convolution import convolve
 from ifr_jax.models import BatchNorm, Mode, ModelConfig, build_network
-from ifr_jax.models.convolution import convolve
 
 
 def normal(*shape, seed=0):

@@ -13,7 +13,7 @@ from ifr_jax.errors import UserError
 from ifr_jax.runs.checkpoints import saved_steps
 from ifr_jax.runs.folder import Run
 from ifr_jax.runs.metrics import read_metrics
-from ifr_jax.training.loop import train
+from ifr_jax.training.job.loop import train
 
 KILLS = int(os.environ.get("IFR_TEST_KILLS", 2))
 

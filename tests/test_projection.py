@@ -15,13 +15,13 @@ import ifr_jax
 from ifr_jax.data.prepared import Prepared, open_prepared
 from ifr_jax.errors import UserError
 from ifr_jax.evaluation.all_pairs import AllPairs
-from ifr_jax.evaluation.scoring import unit
 from ifr_jax.interpret.analysis import analyse
 from ifr_jax.losses import tpe_loss, tse_loss
 from ifr_jax.losses.projection import ProjectionConfig, fit_projection, principal_axes
 from ifr_jax.report.study import FAR, study
 from ifr_jax.runs.folder import Run
-from ifr_jax.training.projection import learn_projection
+from ifr_jax.similarity import unit
+from ifr_jax.training.job.finishing import learn_projection
 
 CONFIG = ProjectionConfig(kind="tpe", size=6, steps=50, rate=0.03)
 

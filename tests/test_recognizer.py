@@ -12,7 +12,7 @@ from ifr_jax.errors import UserError
 from ifr_jax.interpret.analysis import locate_filters
 from ifr_jax.report.page import write_report
 from ifr_jax.report.study import study, study_deletion
-from ifr_jax.training.loop import train
+from ifr_jax.training.job.loop import train
 
 
 @pytest.fixture(scope="module")

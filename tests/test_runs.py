@@ -18,7 +18,7 @@ from ifr_jax.models import ConvNorm
 from ifr_jax.runs.checkpoints import read_weights, saved_steps
 from ifr_jax.runs.folder import Run
 from ifr_jax.runs.metrics import read_metrics
-from ifr_jax.training.loop import train
+from ifr_jax.training.job.loop import train
 
 
 def test_a_run_folder(tiny_run):

@@ -15,10 +15,10 @@ from ifr_jax.models import build_network
 from ifr_jax.runs.checkpoints import CheckpointWriter
 from ifr_jax.runs.folder import Run
 from ifr_jax.training.curriculum import Curriculum, Phase
+from ifr_jax.training.job.resume import save_state, starting_state
 from ifr_jax.training.optimizer import OptimizerConfig, rate_schedule
 from ifr_jax.training.parallel import Parallel
 from ifr_jax.training.presets import load_config
-from ifr_jax.training.resume import save_state, starting_state
 from ifr_jax.training.task import Task, build_task
 
 

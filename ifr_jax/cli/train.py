@@ -31,7 +31,7 @@ def train(
         if alone:
             process.tune_cpu(resolved.train.batch_size // resolved.train.device_multiple)
 
-        from ifr_jax.training import loop
+        from ifr_jax.training.job import loop
 
         figures = loop.train(resolved, data, out)
         loss = f", loss {figures['loss']:.4f}" if "loss" in figures else ""

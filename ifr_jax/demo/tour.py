@@ -13,7 +13,7 @@ from ifr_jax.evaluation.benchmarks import evaluate, open_benchmark
 from ifr_jax.recognizer import load
 from ifr_jax.report.page import write_report
 from ifr_jax.training.config import RunConfig
-from ifr_jax.training.loop import train
+from ifr_jax.training.job.loop import train
 
 _log = logging.getLogger(__name__)
 

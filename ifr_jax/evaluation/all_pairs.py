@@ -7,7 +7,7 @@ from ifr_jax.errors import UserError
 from ifr_jax.evaluation.features import Model
 from ifr_jax.evaluation.metrics import Roc, roc
 from ifr_jax.evaluation.occluders import Occluder, occlude
-from ifr_jax.evaluation.scoring import unit
+from ifr_jax.similarity import cosine
 
 _FACES_EACH, _MAX_FACES, _BATCH = 5, 3000, 256
 
@@ -32,4 +32,4 @@ class AllPairs:
 
     def roc(self, firsts: np.ndarray, seconds: np.ndarray) -> Roc:
         """The curve of cosines, each pair taking one face from `firsts` and the other from `seconds`."""
-        return roc((unit(firsts) @ unit(seconds).T)[self.first, self.second], self.same)
+        return roc(cosine(firsts, seconds)[self.first, self.second], self.same)

@@ -6,6 +6,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 import scipy.sparse
 
+from ifr_jax.similarity import cosine, unit
+
 Scoring = Literal["insightface", "mean", "nearest"]
 # The scores (A, B) between two lists of templates.
 Compare = Callable[[np.ndarray, np.ndarray], np.ndarray]
@@ -30,14 +32,8 @@ class Templates(NamedTuple):
         return np.bincount(self.template, minlength=self.size)
 
 
-def unit(vectors: np.ndarray) -> np.ndarray:
-    """Each row at length 1. A row of zeros stays, and so scores 0 with everything."""
-    return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), np.finfo(np.float32).tiny)
-
-
 def cosines(first: np.ndarray, second: np.ndarray) -> Compare:
-    first, second = unit(first), unit(second)
-    return lambda rows, columns: first[rows] @ second[columns].T
+    return lambda rows, columns: cosine(first[rows], second[columns])
 
 
 def compare_templates(features: np.ndarray, templates: Templates, scoring: Scoring) -> Compare:

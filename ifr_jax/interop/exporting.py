@@ -11,7 +11,7 @@ import jax.numpy as jnp
 
 from ifr_jax.errors import UserError
 from ifr_jax.geometry.template import FACE_SIZE
-from ifr_jax.losses.precision import unit
+from ifr_jax.kernels.precision import unit
 from ifr_jax.models import Backbone, build_network, inference
 from ifr_jax.recognizer import load
 

@@ -242,7 +242,7 @@ _POINTWISE = {
     **{"logistic": "Sigmoid", "ne": "Equal Not", "rsqrt": "Sqrt Reciprocal", "copy": "", "stop_gradient": ""},
 }
 
-# "jit NAME" stands for a whole function, here the two activations of `models.normalisation`.
+# "jit NAME" stands for a whole function, here the two activations of `kernels.normalisation`.
 RULES: dict[str, Rule] = {
     **{name: _chain(*operators.split()) for name, operators in _POINTWISE.items()},
     "broadcast_in_dim": _broadcast,

@@ -13,7 +13,7 @@ import numpy as np
 import safetensors
 
 from ifr_jax.errors import UserError
-from ifr_jax.evaluation.readers.pickles import unpickle
+from ifr_jax.unpickling import unpickle
 
 _LEGACY_MAGIC = 0x1950A86A20F9469CFC6C.to_bytes(10, "little")  # in the first pickle, before PyTorch 1.6
 _STORAGES = {

@@ -10,9 +10,9 @@ import numpy as np
 from ifr_jax.data.batch import Batch
 from ifr_jax.geometry.mesh import Mesh, triangulate
 from ifr_jax.geometry.occlusion import covered, draw_fill
+from ifr_jax.geometry.parts import CENTRES, PARTS
 from ifr_jax.geometry.template import FACE_SIZE, PIXELS
 from ifr_jax.interpret.maps import require_maps
-from ifr_jax.interpret.parts import CENTRES, PARTS
 from ifr_jax.interpret.peaks import Peaks, PeakTally, find_peaks, on_template
 from ifr_jax.models import ModelConfig
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ifr_jax.interpret.parts import PARTS, mirror_part
+from ifr_jax.geometry.parts import PARTS, mirror_part
 
 
 @dataclasses.dataclass(frozen=True)

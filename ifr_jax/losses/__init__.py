@@ -2,7 +2,6 @@
 
 from ifr_jax.losses.anchor import anchor_loss, silence_loss
 from ifr_jax.losses.fad import fad_loss, fad_loss_by_value, masked_change
-from ifr_jax.losses.fused import pool_and_decorrelate
 from ifr_jax.losses.magnitude import lmf, pool
 from ifr_jax.losses.metric import (
     centre_invariant_loss,
@@ -15,7 +14,7 @@ from ifr_jax.losses.metric import (
     triplet_loss,
 )
 from ifr_jax.losses.projection import tpe_loss, tse_loss
-from ifr_jax.losses.sad import sad_filter_loss, sad_response_loss
+from ifr_jax.losses.sad import pool_and_decorrelate, sad_filter_loss, sad_response_loss
 
 __all__ = [
     "anchor_loss",

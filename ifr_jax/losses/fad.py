@@ -4,7 +4,7 @@ import chex
 import jax
 import jax.numpy as jnp
 
-from ifr_jax.losses.precision import widen
+from ifr_jax.kernels.precision import widen
 
 
 @jax.jit

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from jax import lax
 from pydantic import Field, model_validator
 
+from ifr_jax.kernels.precision import inverse_length, unit, widen
 from ifr_jax.losses import margins
-from ifr_jax.losses.precision import inverse_length, unit, widen
 from ifr_jax.schema import Section
 
 Kind = Literal[

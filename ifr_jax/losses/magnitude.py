@@ -4,8 +4,8 @@ import chex
 import jax
 import jax.numpy as jnp
 
-from ifr_jax.losses.precision import widen
-from ifr_jax.losses.selection import largest_mask
+from ifr_jax.kernels.precision import widen
+from ifr_jax.kernels.selection import largest_mask
 
 
 def lmf(psi: jax.Array, keep: int | jax.Array = 24) -> jax.Array:

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.nn import relu
 
+from ifr_jax.kernels.precision import unit, widen
 from ifr_jax.losses.pairs import (
     first_faces,
     mean_where,
@@ -19,7 +20,6 @@ from ifr_jax.losses.pairs import (
     squared_distances,
     squared_length,
 )
-from ifr_jax.losses.precision import unit, widen
 
 _TOUCHING = 1e-12  # the least squared distance whose inverse is taken; float32 still holds its square
 

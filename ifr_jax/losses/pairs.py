@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 
-from ifr_jax.losses.precision import TINY, widen
+from ifr_jax.kernels.precision import TINY, widen
 
 
 def squared_distances(x: jax.Array) -> jax.Array:

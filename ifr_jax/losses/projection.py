@@ -10,8 +10,8 @@ import optax
 from jax import lax
 from pydantic import Field
 
+from ifr_jax.kernels.precision import unit, widen
 from ifr_jax.losses.pairs import squared_length
-from ifr_jax.losses.precision import unit, widen
 from ifr_jax.schema import Section
 
 # Of anchors, positives and negatives after `W`. Leading axes broadcast, and there is one loss for each triplet.

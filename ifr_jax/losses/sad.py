@@ -6,7 +6,10 @@ import chex
 import jax
 import jax.numpy as jnp
 
-from ifr_jax.losses.precision import unit, widen
+from ifr_jax.kernels import sparse_response
+from ifr_jax.kernels.precision import unit, widen
+from ifr_jax.kernels.sparse_response import Pooled
+from ifr_jax.losses.magnitude import lmf, pool
 
 _SILENT = 1e-18  # a map with less energy counts as zero; float32 still holds the square of its inverse
 
@@ -48,6 +51,41 @@ def sad_response_loss(psi: jax.Array, sigma: float = 1.5) -> jax.Array:
     rows = functools.reduce(jnp.add, (taps[i] * padded[:, i : i + height] for i in range(3)))
     smooth = functools.reduce(jnp.add, (taps[i] * rows[:, :, i : i + width] for i in range(3)))
     return mean_squared_cosine(_gram(smooth.astype(psi.dtype).reshape(faces, -1, filters)))
+
+
+def pool_and_decorrelate(psi: jax.Array, keep: int | jax.Array = 24, sigma: float = 1.5) -> Pooled:
+    """`pool(lmf(psi, keep))` and `sad_response_loss(lmf(psi, keep), sigma)`, faster than apart.
+
+    It has reverse-mode derivatives in `psi` only.
+
+    Args:
+        psi: response maps, (faces, height, width, K).
+        keep: responses kept in each map. The CPU's sparse path needs it static.
+        sigma: the Gaussian's deviation, in map cells.
+
+    Returns:
+        The embeddings (faces, K) and the response loss, in float32 at least.
+
+    >>> embeddings, loss = pool_and_decorrelate(jnp.ones((1, 4, 4, 2)), keep=2)
+    >>> embeddings.tolist(), round(float(loss), 4)
+    ([[0.125, 0.125]], 1.0)
+    """
+    return _by_platform(psi, keep, sigma) if sparse_response.suits(psi, keep) else _plainly(psi, keep, sigma)
+
+
+def _plainly(psi: jax.Array, keep: int | jax.Array, sigma: float) -> Pooled:
+    kept = lmf(psi, keep)
+    return pool(kept), sad_response_loss(kept, sigma)
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _by_platform(psi: jax.Array, keep: int, sigma: float) -> Pooled:
+    taps = gaussian_taps(sigma, widen(psi).dtype)
+    return jax.lax.platform_dependent(
+        psi,
+        cpu=lambda psi: sparse_response.pool_sparsely(psi, taps, keep, mean_squared_cosine),
+        default=lambda psi: _plainly(psi, keep, sigma),
+    )
 
 
 def gaussian_taps(sigma: float | jax.Array, dtype: jnp.dtype) -> jax.Array:

@@ -13,8 +13,8 @@ from jax.sharding import PartitionSpec as Spec
 from jax.typing import DTypeLike
 
 from ifr_jax.geometry.crop import centre_corner, crop_face
+from ifr_jax.kernels.precision import unit
 from ifr_jax.losses import lmf, pool
-from ifr_jax.losses.precision import unit
 from ifr_jax.models.network import HypercolumnNetwork, ModelConfig
 
 

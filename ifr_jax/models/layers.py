@@ -6,8 +6,8 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from ifr_jax.models.convolution import convolve
-from ifr_jax.models.normalisation import Learned, normalise, normalise_batch
+from ifr_jax.kernels.convolution import convolve
+from ifr_jax.kernels.normalisation import Learned, normalise, normalise_batch
 
 _MOMENTUM = 0.9
 

@@ -11,7 +11,7 @@ from pydantic import Field
 
 from ifr_jax.geometry.resample import resize
 from ifr_jax.geometry.template import FACE_SIZE
-from ifr_jax.losses.precision import unit, widen
+from ifr_jax.kernels.precision import unit, widen
 from ifr_jax.models.casianet import CasiaNet
 from ifr_jax.models.iresnet import BLOCKS, WIDTHS, IResNet
 from ifr_jax.models.layers import BatchNorm, Conv, ConvNorm, Mode

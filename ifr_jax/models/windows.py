@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from ifr_jax.geometry.anchors import anchor_points
 from ifr_jax.geometry.crop import cell_centres, centre_corner
 from ifr_jax.geometry.template import FACE_SIZE
-from ifr_jax.losses.precision import widen
+from ifr_jax.kernels.precision import widen
 from ifr_jax.models.layers import Conv
 
 _VOTES = 8  # several, so that one covered part cannot drag the windows far

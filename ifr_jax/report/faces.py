@@ -7,10 +7,10 @@ from matplotlib.figure import Figure
 from scipy.ndimage import gaussian_filter
 
 from ifr_jax.geometry.crop import centre_corner
+from ifr_jax.geometry.parts import PARTS, part_at
 from ifr_jax.geometry.template import FACE_SIZE
 from ifr_jax.interpret.analysis import Analysis
 from ifr_jax.interpret.explanation import Explanation
-from ifr_jax.interpret.parts import PARTS, part_at
 
 POSITIVE, NEGATIVE = "#ff5a1f", "#1f77ff"
 _SIGNED = LinearSegmentedColormap.from_list(

@@ -14,8 +14,8 @@ from matplotlib.figure import Figure
 from tqdm import tqdm
 
 from ifr_jax.data.prepared import Prepared, open_prepared
+from ifr_jax.geometry.parts import CENTRES
 from ifr_jax.interpret.analysis import Analysis
-from ifr_jax.interpret.parts import CENTRES
 from ifr_jax.recognizer import Recognizer, load
 from ifr_jax.report import curves
 from ifr_jax.report.faces import change_figure, explanation_figure, heat_figure, peaks_figure

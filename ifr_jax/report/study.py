@@ -8,10 +8,10 @@ from ifr_jax.data.prepared import Prepared
 from ifr_jax.evaluation.all_pairs import AllPairs
 from ifr_jax.evaluation.metrics import Roc
 from ifr_jax.evaluation.occluders import Occluder
+from ifr_jax.geometry.parts import choose_parts
 from ifr_jax.interpret.analysis import Analysis, analyse
 from ifr_jax.interpret.deletion import deletion_test
 from ifr_jax.interpret.maps import has_maps
-from ifr_jax.interpret.parts import choose_parts
 from ifr_jax.recognizer import Recognizer
 
 FAR = 0.01

@@ -11,17 +11,17 @@ from ifr_jax.errors import UserError
 from ifr_jax.geometry.template import FIVE_POINTS, symmetric
 from ifr_jax.models import Backbone
 from ifr_jax.runs.folder import Run
-from ifr_jax.training.borrowing import fitting_weights
 from ifr_jax.training.config import RunConfig
 from ifr_jax.training.costs import count_costs
 from ifr_jax.training.curriculum import Phase
-from ifr_jax.training.feeding import check_data
+from ifr_jax.training.job.batches import check_data
+from ifr_jax.training.job.init_from import fitting_weights
+from ifr_jax.training.job.resume import fork_point, manifest_of
+from ifr_jax.training.job.validation import open_validation
 from ifr_jax.training.objective import ExtraLosses
 from ifr_jax.training.parallel import Parallel
-from ifr_jax.training.resume import fork_point, manifest_of
 from ifr_jax.training.state import map_state
 from ifr_jax.training.task import build_task
-from ifr_jax.training.validation import open_validation
 
 Platform = Literal["tpu", "cuda", "cpu"]
 

@@ -10,7 +10,7 @@ from pydantic import Field, NonNegativeFloat
 from ifr_jax import losses
 from ifr_jax.geometry.anchors import anchor_points
 from ifr_jax.geometry.occlusion import distance_from
-from ifr_jax.losses.precision import inverse_length
+from ifr_jax.kernels.precision import inverse_length
 from ifr_jax.schema import Section
 
 AXIS = "devices"

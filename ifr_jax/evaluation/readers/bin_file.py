@@ -1,5 +1,6 @@
 """InsightFace's verification sets: a pickle of 2P encoded images and P flags."""
 
+import io
 from pathlib import Path
 from typing import Any
 
@@ -8,12 +9,12 @@ import numpy as np
 from ifr_jax.data.faces import Alignment
 from ifr_jax.errors import UserError
 from ifr_jax.evaluation.protocols import PairBenchmark, Pairs
-from ifr_jax.evaluation.readers.pickles import array_values, load_plain_pickle
 from ifr_jax.evaluation.sources import EncodedImages
+from ifr_jax.unpickling import array_values, unpickle
 
 
 def read_bin_file(path: Path, alignment: Alignment) -> PairBenchmark:
-    content = load_plain_pickle(path)
+    content = _load(path)
     distinct: dict[bytes, int] = {}  # a face recurs in many pairs, and is embedded once
     try:
         images, flags = content
@@ -29,3 +30,11 @@ def read_bin_file(path: Path, alignment: Alignment) -> PairBenchmark:
 
 def _as_bytes(image: Any) -> bytes:
     return image if isinstance(image, bytes) else memoryview(array_values(image)).tobytes()
+
+
+def _load(path: Path) -> Any:
+    stream = io.BytesIO(path.read_bytes())
+    try:
+        return unpickle(stream)
+    except Exception as error:  # pickle documents no limit to what a damaged file raises
+        raise UserError(f"{path} is not a verification set: {error}. Get it again from its makers.") from error

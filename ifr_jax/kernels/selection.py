@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from ifr_jax.chunks import map_chunks
+from ifr_jax.kernels.chunks import map_chunks
 
 CACHED_RESPONSES = 150_000  # so many responses, with their keys, stay in a core's cache
 MAX_POSITIONS = 2**15 - 1  # ranks of up to twice this fit 16 bits

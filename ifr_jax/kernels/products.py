@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from ifr_jax.chunks import join, split
+from ifr_jax.kernels.chunks import join, split
 
 _SLOW_WIDTH = 512  # at its multiples, copying the transpose first saves a fifth
 

@@ -15,8 +15,8 @@ from ifr_jax.runs.checkpoints import (
     set_aside,
 )
 from ifr_jax.runs.folder import Manifest, Run
-from ifr_jax.training.borrowing import borrow_weights
 from ifr_jax.training.config import FREE_KEYS, LATER_KEYS, RunConfig, flat_values
+from ifr_jax.training.job.init_from import borrow_weights
 from ifr_jax.training.objective import ExtraLosses
 from ifr_jax.training.parallel import Parallel
 from ifr_jax.training.state import TrainState, network_variables

@@ -13,8 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from ifr_jax.chunks import map_chunks
-from ifr_jax.models.products import map_and_sum, summed_products
+from ifr_jax.kernels.chunks import map_chunks
+from ifr_jax.kernels.products import map_and_sum, summed_products
 
 _POINTS = (0, 1, -1, 2, -2, 0.5, -0.5)
 _TILES_AT_ONCE = 256  # enough rows for an efficient product, few enough to stay in cache

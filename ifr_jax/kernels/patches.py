@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from ifr_jax.models.products import map_and_sum, summed_products
+from ifr_jax.kernels.products import map_and_sum, summed_products
 
 _PATCHES_AT_ONCE = 2048
 

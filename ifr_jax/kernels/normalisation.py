@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from ifr_jax.losses.precision import widen
+from ifr_jax.kernels.precision import widen
 
 EPSILON = 1e-5
 

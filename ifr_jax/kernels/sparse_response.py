@@ -1,77 +1,51 @@
-"""LMF, pooling and the response loss in one kernel.
+"""LMF, pooling and the response loss in one kernel, for a CPU.
 
-On a CPU it takes a face at a time, gradient included, while that face's maps are in cache, and it uses their
+It takes a face at a time, gradient included, while that face's maps are in cache, and it uses their
 sparsity. With S the kept maps (P, K) and B the Gaussian, the Gram matrix is `S' M` with `M = B B S`, and the
 gradient is `2 M W`, with W the gradient of the loss in the Gram matrix. Both products need only the rows of M
-at the kept positions: 1/24 of the arithmetic at the paper's size. Accelerators take the dense products.
+at the kept positions: 1/24 of the arithmetic at the paper's size.
 """
 
 import functools
 import math
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from ifr_jax.chunks import map_chunks, map_in_pairs
 from ifr_jax.geometry.resample import apply_separable
-from ifr_jax.losses.magnitude import lmf, pool
-from ifr_jax.losses.precision import widen
-from ifr_jax.losses.sad import gaussian_taps, mean_squared_cosine, sad_response_loss
-from ifr_jax.losses.selection import CACHED_RESPONSES, MAX_POSITIONS, largest_positions
+from ifr_jax.kernels.chunks import map_chunks, map_in_pairs
+from ifr_jax.kernels.precision import widen
+from ifr_jax.kernels.selection import CACHED_RESPONSES, MAX_POSITIONS, largest_positions
 
 _MAX_SPARSE_KEEP = 64  # the sparse products are unrolled over the kept positions
 
+GramLoss = Callable[[jax.Array], jax.Array]
 Pooled = tuple[jax.Array, jax.Array]
 
 
-def pool_and_decorrelate(psi: jax.Array, keep: int | jax.Array = 24, sigma: float = 1.5) -> Pooled:
-    """`pool(lmf(psi, keep))` and `sad_response_loss(lmf(psi, keep), sigma)`, faster than apart.
-
-    It has reverse-mode derivatives in `psi` only.
-
-    Args:
-        psi: response maps, (faces, height, width, K).
-        keep: responses kept in each map. The CPU's sparse path needs it static.
-        sigma: the Gaussian's deviation, in map cells.
-
-    Returns:
-        The embeddings (faces, K) and the response loss, in float32 at least.
-
-    >>> embeddings, loss = pool_and_decorrelate(jnp.ones((1, 4, 4, 2)), keep=2)
-    >>> embeddings.tolist(), round(float(loss), 4)
-    ([[0.125, 0.125]], 1.0)
-    """
+def suits(psi: jax.Array, keep: int | jax.Array) -> bool:
+    """Whether the maps are sparse enough after LMF, by a count that is known when they are traced."""
     positions = psi.shape[1] * psi.shape[2]
-    if isinstance(keep, int) and 0 < keep <= min(positions // 4, _MAX_SPARSE_KEEP) and positions <= MAX_POSITIONS:
-        return _by_platform(psi, keep, sigma)
-    return _dense(psi, keep, sigma)
+    return isinstance(keep, int) and 0 < keep <= min(positions // 4, _MAX_SPARSE_KEEP) and positions <= MAX_POSITIONS
 
 
-@functools.partial(jax.jit, static_argnums=1)
-def _by_platform(psi: jax.Array, keep: int, sigma: float) -> Pooled:
-    return lax.platform_dependent(
-        psi, cpu=lambda psi: _sparse(psi, keep, sigma), default=lambda psi: _dense(psi, keep, sigma)
+@functools.partial(jax.custom_vjp, nondiff_argnums=(2, 3))
+def pool_sparsely(psi: jax.Array, taps: jax.Array, keep: int, of_gram: GramLoss) -> Pooled:
+    """The means of the kept maps, and the faces' mean loss `of_gram` of those maps under the Gaussian's `taps`."""
+    return _forward(psi, taps, keep, of_gram)[0]
+
+
+def _forward(psi: jax.Array, taps: jax.Array, keep: int, of_gram: GramLoss) -> tuple[Pooled, tuple[jax.Array, ...]]:
+    embeddings, losses, positions, slopes = map_in_pairs(
+        jax.jit(lambda maps: _one_face(maps, taps, keep, of_gram)), psi
     )
-
-
-def _dense(psi: jax.Array, keep: int | jax.Array, sigma: float) -> Pooled:
-    kept = lmf(psi, keep)
-    return pool(kept), sad_response_loss(kept, sigma)
-
-
-@functools.partial(jax.custom_vjp, nondiff_argnums=(1,))
-def _sparse(psi: jax.Array, keep: int, sigma: float) -> Pooled:
-    return _sparse_forward(psi, keep, sigma)[0]
-
-
-def _sparse_forward(psi: jax.Array, keep: int, sigma: float) -> tuple[Pooled, tuple[jax.Array, ...]]:
-    embeddings, losses, positions, slopes = map_in_pairs(jax.jit(lambda maps: _one_face(maps, keep, sigma)), psi)
     # An empty array carries the maps' shape and type to the backward pass.
     return (embeddings, losses.mean()), (positions, slopes, psi[:0])
 
 
-def _sparse_backward(_: int, saved: tuple[jax.Array, ...], cotangents: Pooled) -> tuple[jax.Array, None]:
+def _backward(_: int, __: GramLoss, saved: tuple[jax.Array, ...], cotangents: Pooled) -> tuple[jax.Array, None]:
     positions, slopes, like = saved
     _, height, width, filters = like.shape
     values = cotangents[0][:, None] / (height * width) + cotangents[1] / len(slopes) * slopes
@@ -84,10 +58,10 @@ def _sparse_backward(_: int, saved: tuple[jax.Array, ...], cotangents: Pooled) -
     return gradient.reshape(-1, *like.shape[1:]), None
 
 
-_sparse.defvjp(_sparse_forward, _sparse_backward)
+pool_sparsely.defvjp(_forward, _backward)
 
 
-def _one_face(maps: jax.Array, keep: int, sigma: float) -> tuple[jax.Array, ...]:
+def _one_face(maps: jax.Array, taps: jax.Array, keep: int, of_gram: GramLoss) -> tuple[jax.Array, ...]:
     """The embedding, the response loss, the kept positions (keep, K), and the loss's slope at each."""
     height, width, filters = maps.shape
     maps = maps.reshape(-1, filters)
@@ -95,11 +69,10 @@ def _one_face(maps: jax.Array, keep: int, sigma: float) -> tuple[jax.Array, ...]
     values = widen(jnp.take_along_axis(maps, positions, 0, mode="promise_in_bounds"))
 
     kept = widen(jnp.where(mask, maps, 0))
-    taps = gaussian_taps(sigma, kept.dtype)
     down, across = _smooth_twice(height, taps), _smooth_twice(width, taps)
     table = apply_separable(down, across, kept.reshape(height, width, filters)).reshape(-1, filters)
     gram = _row_sums(table, positions, values)
-    loss, weights = jax.value_and_grad(mean_squared_cosine)(gram)
+    loss, weights = jax.value_and_grad(of_gram)(gram)
     slopes = 2 * _row_products(table, positions.T, weights).T
     return values.sum(0) / (height * width), loss, positions, slopes
 

@@ -5,12 +5,9 @@ import io
 import pickle
 import pickletools
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-
-from ifr_jax.errors import UserError
 
 
 class _DType:
@@ -89,11 +86,3 @@ def unpickle(
             raise pickle.UnpicklingError("it is damaged")
     stream.seek(start)
     return _Unpickler(stream, stand_ins or {}, resolve).load()
-
-
-def load_plain_pickle(path: Path) -> Any:
-    stream = io.BytesIO(path.read_bytes())
-    try:
-        return unpickle(stream)
-    except Exception as error:  # pickle documents no limit to what a damaged file raises
-        raise UserError(f"{path} is not a verification set: {error}. Get it again from its makers.") from error

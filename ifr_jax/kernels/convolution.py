@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from ifr_jax.models import patches, winograd
+from ifr_jax.kernels import patches, winograd
 
 _WINOGRAD_CHANNELS = 32  # below this the transforms cost more than the products that they save
 

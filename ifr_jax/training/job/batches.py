@@ -7,7 +7,7 @@ import jax
 from ifr_jax.data.batches import training_batches
 from ifr_jax.data.prepared import Prepared
 from ifr_jax.training.config import RunConfig, TrainConfig
-from ifr_jax.training.projection import check_projection
+from ifr_jax.training.job.finishing import check_projection
 
 
 def host_batches(data: Prepared, settings: TrainConfig, start: int) -> contextlib.closing:

@@ -12,27 +12,27 @@ from ifr_jax import hosts
 from ifr_jax.data.batch import Batch
 from ifr_jax.data.prepared import Prepared, open_prepared
 from ifr_jax.evaluation.benchmarks import Benchmark
+from ifr_jax.geometry.parts import part_at
 from ifr_jax.interpret.analysis import locate_filters
 from ifr_jax.interpret.maps import has_maps
-from ifr_jax.interpret.parts import part_at
 from ifr_jax.models import Backbone
 from ifr_jax.recognizer import load
 from ifr_jax.runs.checkpoints import CheckpointWriter, saved_steps
 from ifr_jax.runs.filters import write_filters
 from ifr_jax.runs.folder import Run
 from ifr_jax.runs.metrics import MetricsLog, read_metrics
-from ifr_jax.training.agreement import check_same_job, claim_together
 from ifr_jax.training.config import RunConfig
-from ifr_jax.training.feeding import check_data, host_batches
-from ifr_jax.training.monitor import Monitor
+from ifr_jax.training.job.batches import check_data, host_batches
+from ifr_jax.training.job.cluster import check_same_job, claim_together
+from ifr_jax.training.job.finishing import learn_projection
+from ifr_jax.training.job.monitor import Monitor
+from ifr_jax.training.job.resume import check_resumable, manifest_of, save_state, starting_state
+from ifr_jax.training.job.validation import open_validation, validate
 from ifr_jax.training.objective import ExtraLosses
 from ifr_jax.training.parallel import Parallel
 from ifr_jax.training.preemption import Preempted, watch_for_sigterm
-from ifr_jax.training.projection import learn_projection
-from ifr_jax.training.resume import check_resumable, manifest_of, save_state, starting_state
 from ifr_jax.training.state import TrainState
 from ifr_jax.training.task import build_task
-from ifr_jax.training.validation import open_validation, validate
 
 _LOCATING_FACES = 256
 

@@ -1,0 +1,1 @@
+"""Fast routes to what the layers and losses define. Each has a plain twin for accelerators."""

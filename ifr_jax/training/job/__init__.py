@@ -1,0 +1,1 @@
+"""The job around the pure step: data, hosts, checkpoints, logs and validation."""
