@@ -109,6 +109,13 @@ def test_broken_pictures_are_skipped_and_listed_and_leave_no_empty_class(folders
     assert open_prepared(out).read(range(5)).labels.tolist() == [0, 0, 0, 1, 1]
 
 
+def test_control_characters_in_names_stay_text(folders, out):
+    save(folders / "Bo/\x1b[2J\nZoë.jpg", "<html>")
+    prepare(folders, out)
+    (listed,) = (out / "skipped.txt").read_text().splitlines()
+    assert r"Bo/\x1b[2J\nZoë.jpg" in listed
+
+
 def test_many_broken_pictures_stop_it_unless_allowed(folders, out):
     for number in range(6):
         save(folders / f"Bo/bad{number}.jpg", "<html>")

@@ -25,6 +25,7 @@ from ifr_jax.data.faces import Alignment
 from ifr_jax.data.prepare import prepare
 from ifr_jax.data.prepared import open_prepared
 from ifr_jax.data.sources import lfw
+from ifr_jax.data.sources.folders import read_folders
 from ifr_jax.data.sources.lists import read_list
 from ifr_jax.data.sources.source import TfdsFields
 from ifr_jax.errors import UserError
@@ -115,11 +116,55 @@ def test_a_list_finds_its_pictures_elsewhere_and_reports_the_missing(tmp_path, o
     assert (summary.faces, summary.people, summary.reasons) == (2, 2, {"cannot be read": 1})
 
 
-def test_a_source_one_level_off_is_refused(tmp_path, out):
-    root = person_folders(tmp_path / "in/images", {"a": 1, "b": 1})
-    for source, message in [(root.parent, "one person"), (root / "a", "no person"), (root / "c", "not exist")]:
-        with pytest.raises(UserError, match=message):
-            prepare(source, out)
+def test_a_flat_folder_gives_faces_without_names(tmp_path, out):
+    root = person_folders(tmp_path / "in", {"a": 3, "b": 1})
+    save(root / "a/broken.jpg", "<html>")
+    summary = prepare(str(root / "a"), str(out))
+    data = open_prepared(out)
+    assert (data.named, data.people, data.labels.tolist()) == (False, ["000.jpg", "001.jpg", "002.jpg"], [0, 1, 2])
+    assert "3 faces without names" in str(summary) and "calibrating" in str(summary) and summary.skipped == 1
+    prepare(root, tmp_path / "all", named=False)
+    assert open_prepared(tmp_path / "all").people == ["a/000.jpg", "a/001.jpg", "a/002.jpg", "b/000.jpg"]
+    with pytest.raises(UserError, match="no names"):
+        prepare(root / "a", tmp_path / "none", min_faces=2)
+    prepare(root, tmp_path / "named")
+    assert open_prepared(tmp_path / "named").named and "named" not in (tmp_path / "named/faces.json").read_text()
+
+
+def tree(root, names):
+    for name in names.split():
+        save(root / name, "")
+    return root
+
+
+@pytest.mark.parametrize(
+    ("names", "message"),
+    [
+        ("g/a/1.jpg g/b/1.jpg h/c/1.jpg", r"--person-level 1 if it is 'g', or --person-level 2 if it is 'a'"),
+        ("g/cover.jpg g/a/1.jpg g/b/1.jpg", "--person-level 2"),
+        ("g/images/a/1.jpg g/images/b/1.jpg", "--person-level 3 if it is 'a'"),
+        ("1.jpg 2.jpg thumbnails/1.jpg", "--no-names"),
+        ("notes.txt", "no pictures"),
+    ],
+)
+def test_folders_that_could_be_read_two_ways_are_refused(tmp_path, names, message):
+    with pytest.raises(UserError, match=message):
+        read_folders(tree(tmp_path, names))
+
+
+@pytest.mark.parametrize(
+    ("names", "levels", "counts"),
+    [
+        ("a/1.jpg a/2.jpg a/old/1.jpg a/new/1.jpg b/frames/1.jpg", [], {"a": 4, "b": 1}),
+        ("g/a/1.jpg g/b/1.jpg h/a/1.jpg", [1], {"g": 2, "h": 1}),
+        ("g/a/1.jpg g/b/1.jpg h/a/1.jpg g/cover.jpg", [2], {"a": 2, "b": 1}),
+        ("g/a/1.jpg g/b/1.jpg h/a/1.jpg", [1, 2], {"g/a": 1, "g/b": 1, "h/a": 1}),
+    ],
+)
+def test_the_level_of_the_person(tmp_path, names, levels, counts):
+    source = read_folders(tree(tmp_path, names), levels)
+    assert {name: len(paths) for name, paths in source.people.items()} == counts
+    assert bool(source.notes) == bool(source.strays) == (levels == [2])
 
 
 class TinyFaces(tfds.core.GeneratorBasedBuilder):

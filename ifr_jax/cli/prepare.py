@@ -7,7 +7,8 @@ from typer import Argument, Option
 from ifr_jax.cli.alignment import CropsOption, DetectOption, DetectorOption, LandmarksOption
 from ifr_jax.cli.output import JsonFlag, show
 
-_SOURCES = "Person folders, a list of path and person, RecordIO, a tfds folder, lfw, celeb_a or tfds:NAME."
+_SOURCES = "A folder of person folders or of pictures, a list, RecordIO, a tfds folder, lfw, celeb_a or tfds:NAME."
+_LEVEL = "Which folder below SOURCE is the person: 1 for PERSON/VIDEO/x.jpg, 2 for GROUP/PERSON/x.jpg. Repeatable."
 _SKIPPED = "The share of pictures that may be faulty.  [default: 0.05, or a few in a small set]"
 
 
@@ -22,6 +23,8 @@ def prepare(
     min_faces: Annotated[int, Option(min=1, metavar="N", help="Leave out people with fewer faces.")] = 1,
     max_skipped: Annotated[float | None, Option(min=0, max=1, metavar="SHARE", help=_SKIPPED)] = None,
     images: Annotated[Path | None, Option(metavar="DIR", help="Where a list's paths start.")] = None,
+    person_level: Annotated[list[int] | None, Option(min=1, metavar="N", help=_LEVEL)] = None,
+    no_names: Annotated[bool, Option("--no-names", help="The folders in SOURCE are not people.")] = False,
     split: Annotated[str, Option(metavar="NAME", help="tfds: the split.")] = "train",
     image_feature: Annotated[str, Option(metavar="NAME", help="tfds: the picture.")] = "image",
     identity_feature: Annotated[str | None, Option(metavar="NAME", help="tfds: the person.")] = None,
@@ -40,6 +43,8 @@ def prepare(
         people=people,
         min_faces=min_faces,
         images=images,
+        person_level=person_level or (),
+        named=not no_names,
         fields=TfdsFields(split, image_feature, identity_feature, landmark_feature),
         max_skipped=max_skipped,
     )

@@ -19,9 +19,11 @@ class Manifest(Section):
     counts: list[int]  # faces are stored person by person, so these give every label
     template: list[tuple[float, float]]
     shards: dict[str, int]  # bytes, to notice a copy that was cut short
+    named: bool = True  # if not, `people` are the pictures' own names
 
     def write(self, folder: epath.PathLike) -> None:
-        (epath.Path(folder) / MANIFEST).write_text(self.model_dump_json())
+        # Named data stays as older versions read it.
+        (epath.Path(folder) / MANIFEST).write_text(self.model_dump_json(exclude={"named"} if self.named else None))
 
     @classmethod
     def read(cls, folder: epath.PathLike) -> Self:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
@@ -23,9 +23,10 @@ from ifr_jax.data.prepared import open_prepared
 from ifr_jax.data.sources.opening import asks_for_lfw, open_source
 from ifr_jax.data.sources.source import Source, TfdsFields
 from ifr_jax.data.staging import staged
-from ifr_jax.data.summary import CONTACT_SHEET, SKIPPED_LIST, Summary
+from ifr_jax.data.summary import CONTACT_SHEET, SKIPPED_LIST, Summary, printable
 from ifr_jax.data.writer import StoredFace, Writer
 from ifr_jax.errors import UserError
+from ifr_jax.files import AnyPath, as_path, check_writable
 from ifr_jax.geometry.template import FACE_SIZE
 
 _JPEG_QUALITY = 95
@@ -33,34 +34,43 @@ _HOPELESS = 200  # faults before the first good picture
 
 
 def prepare(
-    source: str | Path,
-    out: str | Path,
+    source: AnyPath,
+    out: AnyPath,
     *,
     alignment: Alignment = Alignment(),
-    people: Path | None = None,
+    people: AnyPath | None = None,
     min_faces: int = 1,
-    images: Path | None = None,
+    images: AnyPath | None = None,
+    person_level: int | Sequence[int] = (),
+    named: bool = True,
     fields: TfdsFields = TfdsFields(),  # noqa: B008
     max_skipped: float | None = None,
 ) -> Summary:
     """Aligns the faces of `source` and writes them to the folder `out`.
 
     Args:
-        source: person folders, a list of path and person, RecordIO, a tfds folder, or the string "lfw",
-            "celeb_a" or "tfds:NAME", which download.
+        source: person folders, a folder of pictures without names, a list of path and person, RecordIO,
+            a tfds folder, or the string "lfw", "celeb_a" or "tfds:NAME", which download.
         people: a list of the people to keep.
         min_faces: people with fewer good faces are left out.
         images: where a list's relative paths start, if not beside it.
+        person_level: which of a picture's folders names the person, counted from 1 below `source`; or several.
+        named: if False, the folders in `source` are not people.
         fields: where a tfds source keeps what.
         max_skipped: the share of pictures that may be faulty. By default 5%, or a few in a small set.
     """
     if "://" in str(out):
         raise UserError(f"--out {out} is remote: prepare into a local folder, then copy that there")
+    source = source if isinstance(source, str) else as_path(source, "the source")
+    out = as_path(out, "the output")
+    people, images = (None if given is None else as_path(given) for given in (people, images))
+    levels = [person_level] if isinstance(person_level, int) else person_level
+    check_writable(out.resolve().parent)
     if asks_for_lfw(source) and alignment == Alignment():
         alignment = Alignment(detect=True)
-    with staged(Path(out)) as folder, closing(Writer(folder)) as writer:
+    with staged(out) as folder, closing(Writer(folder)) as writer:
         aligner = Aligner(alignment)
-        everyone = open_source(source, Path(out).parent, images, fields)
+        everyone = open_source(source, out.parent, images, fields, levels, named)
         if not everyone.people:
             raise UserError(f"{source} holds no pictures: check the path")
         chosen = _choose(everyone, people, min_faces)
@@ -69,14 +79,15 @@ def prepare(
             raise UserError(f"nobody in {source} has {min_faces} good faces: lower --min-faces")
         if alignment.landmarks and not writer.with_landmarks:
             raise UserError(f"{alignment.landmarks} names no picture of {source}: is it the right list?")
-        counts = writer.finish().counts
+        counts = writer.finish(chosen.named).counts
         draw_contact_sheet(open_prepared(folder), folder / CONTACT_SHEET)
         skipped = [*everyone.strays, *faults]
         if skipped:
-            lines = "".join(f"{fault}\n" for fault in skipped)
-            (folder / SKIPPED_LIST).write_text(lines, "utf-8", "backslashreplace")
+            (folder / SKIPPED_LIST).write_text("".join(printable(str(fault)) + "\n" for fault in skipped), "utf-8")
     return Summary(
-        out=str(Path(out)),
+        out=str(out),
+        read=chosen.origin,
+        named=chosen.named,
         faces=sum(counts),
         people=len(counts),
         faces_per_person={"min": min(counts), "median": float(np.median(counts)), "max": max(counts)},
@@ -90,6 +101,8 @@ def prepare(
 
 def _choose(source: Source, people: Path | None, min_faces: int) -> Source:
     """The people asked for, in the order of their classes: by name, with 9 before 10."""
+    if not source.named and (people or min_faces > 1):
+        raise UserError(f"{source.origin} have no names: leave out --people and --min-faces")
     names, notes = set(source.people), list(source.notes)
     if people:
         names, missing = read_people(people, source.people)

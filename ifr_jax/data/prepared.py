@@ -23,6 +23,7 @@ class Prepared:
         self.path = path
         self.fingerprint = manifest.fingerprint  # of the content, wherever it lies
         self.people = manifest.people  # by class
+        self.named = manifest.named  # if not, who is who is unknown, and each face is a class of its own
         self.labels = np.repeat(np.arange(len(self.people), dtype=np.int32), manifest.counts)  # ascending
         self.template = np.array(manifest.template, np.float32)
 

@@ -3,13 +3,24 @@
 from dataclasses import dataclass
 
 CONTACT_SHEET, SKIPPED_LIST = "contact_sheet.png", "skipped.txt"
+_UNNAMED = (
+    "These faces have no names, so each is a class of its own. They serve `ifr convert`, but not training a "
+    "classifier or calibrating: for those, arrange the pictures as SOURCE/PERSON/x.jpg."
+)
+
+
+def printable(text: str) -> str:
+    """One line in which a file's name cannot steer the terminal."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
 @dataclass(frozen=True)
 class Summary:
     out: str
+    read: str  # what the source was taken to be
+    named: bool
     faces: int
-    people: int
+    people: int  # without names, as many as faces
     faces_per_person: dict[str, float]  # min, median, max
     with_landmarks: int
     skipped: int  # faulty pictures
@@ -19,9 +30,11 @@ class Summary:
 
     def __str__(self) -> str:
         spread = "{min:g} to {max:g}, median {median:g}".format(**self.faces_per_person)
+        whose = f"of {self.people:,} people" if self.named else "without names"
         lines = [
-            f"Prepared {self.faces:,} faces of {self.people:,} people in {self.out}",
-            f"  faces per person  {spread}",
+            f"Prepared {self.faces:,} faces {whose} in {self.out}",
+            f"  read              {self.read}",
+            *([f"  faces per person  {spread}"] if self.named else []),
             f"  with landmarks    {self.with_landmarks:,}",
         ]
         if self.left_out:
@@ -30,4 +43,4 @@ class Summary:
         lines.append(f"  skipped           {self.skipped:,}{listed}")
         lines += [f"    {count:,} {reason}" for reason, count in self.reasons.items()]
         lines.append(f"  contact sheet     {self.out}/{CONTACT_SHEET}")
-        return "\n".join([*lines, *self.notes])
+        return "\n".join(map(printable, [*lines, *self.notes, *([] if self.named else [_UNNAMED])]))

@@ -55,12 +55,12 @@ class Writer:
             self._shard.close()
             self._shard = None
 
-    def finish(self) -> Manifest:
+    def finish(self, named: bool) -> Manifest:
         """Closes the records and describes them, for tfds and for `open_prepared`."""
         self.close()
         shards = {path.name: path.stat().st_size for path in sorted(self._folder.glob("*.array_record-*"))}
         self._write_tfds_info(sum(shards.values()))
-        self._digest.update(json.dumps(self.counts).encode())
+        self._digest.update(json.dumps(self.counts).encode() + (b"" if named else b"unnamed"))
         shape = FIVE_POINTS
         for points, count in self._shape_counts.most_common(1):
             shape = self._shape_sums[points] / count
@@ -70,6 +70,7 @@ class Writer:
             counts=list(self.counts.values()),
             template=symmetric(shape).tolist(),
             shards=shards,
+            named=named,
         )
         manifest.write(self._folder)
         return manifest

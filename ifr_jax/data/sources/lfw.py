@@ -30,7 +30,8 @@ def read_lfw(folder: Path) -> Source:
             Path(partial, "lfw").rename(folder / "lfw")
     held_out = {cell for row in read_rows(folder / "pairsDevTest.txt") for cell in row.cells}
     people = {name: paths for name, paths in read_folders(folder / "lfw").people.items() if name not in held_out}
-    return Source(people, notes=[f"The people of {folder / 'pairsDevTest.txt'} are held out for testing."])
+    note = f"The people of {folder / 'pairsDevTest.txt'} are held out for testing."
+    return Source(people, f"the folders {folder / 'lfw/PERSON'}", notes=[note])
 
 
 def _fetch(url: str, checksum: str, path: Path) -> None:

@@ -39,7 +39,7 @@ def read_list(path: Path, images: Path | None = None) -> Source:
     people = defaultdict(list)
     for picture in sorted(owners):
         people[owners[picture]].append(picture)
-    return Source(people)
+    return Source(people, f"the list {path}")
 
 
 def _picture_and_person(cells: list[str], header: list[str], spaced: bool) -> tuple[str, str]:

@@ -1,5 +1,6 @@
 """Which reader a SOURCE asks for."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from ifr_jax.data.images import is_junk
@@ -20,8 +21,14 @@ def asks_for_lfw(source: str | Path) -> bool:
     return source == "lfw" and not Path(source).exists()
 
 
-def open_source(source: str | Path, downloads: Path, images: Path | None, fields: TfdsFields) -> Source:
+def open_source(
+    source: str | Path, downloads: Path, images: Path | None, fields: TfdsFields, levels: Sequence[int], named: bool
+) -> Source:
     path = Path(source)
+    if levels or not named:
+        if not path.is_dir() or (levels and (not named or min(levels) < 1)):
+            raise UserError("give either --no-names or a --person-level from 1 up, and only with a folder as SOURCE")
+        return read_folders(path, levels, named)
     if path.is_dir():
         return _open_folder(path, fields)
     if path.exists():

@@ -42,7 +42,7 @@ def read_recordio(path: Path) -> Source:
             file.seek(offset)
             return Picture(f"{path} at byte {offset}", _read_record(file)[1])
 
-    return Source(people, load)
+    return Source(people, f"the RecordIO file {path}", load)
 
 
 def _read_record(file: BinaryIO) -> tuple[float, bytes]:

@@ -24,9 +24,11 @@ class Source:
     """An index small enough for memory, and the way from its keys to pictures, which threads may share."""
 
     people: Mapping[str, Sequence[Any]]  # each person's keys
+    origin: str  # what was read, in words
     load: Callable[[Any], Picture] = load_file
     strays: Sequence[PictureError] = ()  # pictures that belong to nobody
     notes: Sequence[str] = ()  # for the summary
+    named: bool = True  # if not, each picture stands for a person of its own
 
     def __len__(self) -> int:
         return sum(map(len, self.people.values()))

@@ -73,7 +73,7 @@ def read_tfds(folder: Path, fields: TfdsFields) -> Source:
         (encoded,) = _parse(records[index])[fields.image]
         return Picture(f"{builder.name} example {index}", encoded, None if points is None else points[index])
 
-    return Source(people, load)
+    return Source(people, f"the split {fields.split!r} of {folder}, with the person from {identity!r}", load)
 
 
 def _flatten(features: Any, prefix: str = "") -> dict[str, Any]:
