@@ -75,5 +75,5 @@ def test_a_wrong_model_file_is_named(tmp_path):
 
 def test_without_the_extra_the_message_names_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)
-    with pytest.raises(UserError, match=r"\[detect\].*--detector"):
+    with pytest.raises(UserError, match=r"\[detect\].*yunet"):
         Detector()

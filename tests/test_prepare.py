@@ -75,7 +75,7 @@ def test_photographs_are_aligned_and_give_the_template(folders, out):
     shape = FIVE_POINTS + np.array([(0, 0), (0, 0), (0, 2), (0, 0), (0, 0)])
     save(folders / "Bo/photo.jpg", encode(photograph(posed(points=shape))))
     listed = save(folders / "landmarks.txt", line("Bo/photo.jpg", posed(points=shape)))
-    assert prepare(folders, out, alignment=Alignment(listed)).with_landmarks == 1
+    assert prepare(folders, out, alignment=Alignment(listed, crops=True)).with_landmarks == 1
     data = open_prepared(out)
     batch = data.read([4, 0])
     assert has_spots_on_template(batch.images[0])
@@ -86,7 +86,7 @@ def test_photographs_are_aligned_and_give_the_template(folders, out):
 
 def test_a_landmark_list_of_other_pictures_is_refused(folders, out):
     with pytest.raises(UserError, match="names no picture"):
-        prepare(folders, out, alignment=Alignment(save(folders / "list", line("x.jpg", FIVE_POINTS))))
+        prepare(folders, out, alignment=Alignment(save(folders / "list", line("x.jpg", FIVE_POINTS)), crops=True))
 
 
 def test_numeric_names_junk_and_empty_folders_make_no_classes(tmp_path, out):

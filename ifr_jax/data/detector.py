@@ -7,6 +7,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
+from ifr_jax import hub
 from ifr_jax.errors import UserError
 
 _REPOSITORY, _FILE = "opencv/face_detection_yunet", "face_detection_yunet_2023mar.onnx"
@@ -19,9 +20,13 @@ class Detector:
     """YuNet from the file `model`, or else from the Hugging Face hub. Threads may share it."""
 
     def __init__(self, model: Path | None = None) -> None:
-        self._model = model or _download()
+        self._model = model or hub.download(_REPOSITORY, _FILE)
         self._per_thread = threading.local()
         self._network()  # a bad file fails here, not at every picture
+
+    def find(self, image: np.ndarray) -> list[np.ndarray]:
+        """The landmarks (5, 2) of the faces of an RGB picture, the main one first."""
+        return [] if (main := self.detect(image)) is None else [main]
 
     def detect(self, image: np.ndarray, box: Sequence[float] | None = None) -> np.ndarray | None:
         """The landmarks (5, 2) of the main face of an RGB picture, or None: large and central faces win.
@@ -63,15 +68,3 @@ class Detector:
                 raise UserError(f"OpenCV cannot run {self._model}: give --detector YuNet's {_FILE}") from error
             self._per_thread.network = network
         return self._per_thread.network
-
-
-def _download() -> Path:
-    by_hand = f"fetch {_FILE} from https://huggingface.co/{_REPOSITORY} and give it as --detector FILE"
-    try:
-        from huggingface_hub import hf_hub_download
-    except ImportError:
-        raise UserError(f"--detect needs its extra: pip install 'ifr_jax[detect]', or {by_hand}") from None
-    try:
-        return Path(hf_hub_download(_REPOSITORY, _FILE))
-    except OSError as error:
-        raise UserError(f"the face detector could not be downloaded: {by_hand}") from error

@@ -4,7 +4,9 @@ import io
 import os
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -12,6 +14,7 @@ from PIL import Image, ImageOps
 from ifr_jax.errors import UserError
 
 MAX_PIXELS = 80_000_000
+_STRIP_PIXELS = 1_000_000
 
 # Pillow knows more formats, but some of them, such as EPS, run another program on the file.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "PPM", "TIFF", "GIF")
@@ -20,11 +23,23 @@ _IMAGE_NAME = re.compile(r"\.(jpe?g|jfif|png|webp|bmp|p[gpn]m|tiff?|gif|hei[cf]|
 
 
 class PictureError(UserError):
-    """A fault of one picture, which `prepare` skips and lists by `reason`."""
+    """A fault of one picture, which a command that reads many skips and lists by `reason`."""
 
     def __init__(self, name: str, reason: str, detail: str) -> None:
         super().__init__(f"{name}: {reason} ({detail})")
-        self.reason = reason
+        self.name, self.reason = name, reason
+
+    def detached(self) -> Self:
+        """This error without its tracebacks, whose frames hold the picture, so that it can be kept."""
+        self.__traceback__ = self.__context__ = self.__cause__ = None
+        return self
+
+
+class NoFaceError(PictureError):
+    """A sound picture in which the detector finds no face."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name, "no face found", "give its --landmarks, or --crops if it is a crop")
 
 
 def is_image_name(name: str) -> bool:
@@ -71,18 +86,44 @@ def read_file(path: str | Path) -> bytes:
 
 def decode_image(encoded: bytes, name: str) -> np.ndarray:
     """An upright (H, W, 3) uint8 RGB picture. The content decides the format; `name` is for messages."""
+    with _faults_named(name), Image.open(io.BytesIO(encoded), formats=_FORMATS) as image:
+        _check_size(image)
+        ImageOps.exif_transpose(image, in_place=True)
+        return _pixels(image)
+
+
+def pixels_of(image: Image.Image, name: str) -> np.ndarray:
+    """As `decode_image`, of someone else's PIL image, which is left as it is."""
+    with _faults_named(name):
+        _check_size(image)
+        return _pixels(ImageOps.exif_transpose(image))
+
+
+@contextmanager
+def _faults_named(name: str) -> Iterator[None]:
     try:
-        with Image.open(io.BytesIO(encoded), formats=_FORMATS) as image:
-            if image.width * image.height > MAX_PIXELS:
-                raise Image.DecompressionBombError
-            ImageOps.exif_transpose(image, in_place=True)
-            return np.array(_to_rgb(image))
+        yield
     except Image.DecompressionBombError:
         raise PictureError(name, "too large", f"the limit is {MAX_PIXELS:,} pixels; scale it down") from None
     except Image.UnidentifiedImageError:
         raise PictureError(name, "broken picture", "not in a known format; save it as JPEG or PNG") from None
     except Exception as error:  # Pillow's decoders raise errors of many classes
         raise PictureError(name, "broken picture", f"{error}; replace or remove it") from error
+
+
+def _check_size(image: Image.Image) -> None:
+    if image.width * image.height > MAX_PIXELS:
+        raise Image.DecompressionBombError
+
+
+def _pixels(image: Image.Image) -> np.ndarray:
+    """Strip by strip, since each step of a conversion makes a copy."""
+    width, height = image.size
+    pixels = np.empty((height, width, 3), np.uint8)
+    rows = max(1, _STRIP_PIXELS // width)
+    for top in range(0, height, rows):
+        pixels[top : top + rows] = _to_rgb(image.crop((0, top, width, min(top + rows, height))))
+    return pixels
 
 
 def _to_rgb(image: Image.Image) -> Image.Image:

@@ -10,17 +10,15 @@ from typing import TypeVar
 In = TypeVar("In")
 Out = TypeVar("Out")
 
-_CHUNK = 32
 
-
-def parallel_map(function: Callable[[In], Out], items: Iterable[In]) -> Generator[Out]:
-    """As `map`, a bounded number of items ahead of the consumer."""
+def parallel_map(function: Callable[[In], Out], items: Iterable[In], at_once: int = 32) -> Generator[Out]:
+    """As `map`, a bounded number of items ahead of the consumer. A thread takes `at_once` of them."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     remaining = iter(items)
     pending: deque[Future[list[Out]]] = deque()
     pool = ThreadPoolExecutor(cores)
     try:
-        while chunk := list(islice(remaining, _CHUNK)):
+        while chunk := list(islice(remaining, at_once)):
             pending.append(pool.submit(list, map(function, chunk)))
             if len(pending) > 2 * cores:
                 yield from pending.popleft().result()

@@ -5,6 +5,10 @@ import numpy as np
 
 from ifr_jax.geometry.template import FACE_SIZE, FIVE_POINTS, five_points
 
+Box = tuple[int, int, int, int]  # left, top, width and height, in a picture's pixels
+
+_OVAL_CENTRE, _OVAL_RADII = np.array([56.0, 60.0]), np.array([39.0, 51.0])  # of a face on the template
+
 
 def fit_similarity(landmarks: np.ndarray) -> np.ndarray:
     """The least-squares similarity (..., 2, 3) from 5 or 68 `landmarks` (..., L, 2) to the template."""
@@ -28,10 +32,18 @@ def misfit(landmarks: np.ndarray) -> np.ndarray:
     return np.sqrt((errors**2).sum(-1).mean(-1))
 
 
-def is_aligned(landmarks: np.ndarray) -> bool:
-    """Whether aligning would move none of the five points by more than a pixel."""
+def is_aligned(landmarks: np.ndarray, tolerance: float = 1) -> bool:
+    """Whether aligning would move none of the five points by more than `tolerance` pixels."""
     points = five_points(landmarks)
-    return bool(np.abs(transform(fit_similarity(points), points) - points).max() <= 1)
+    return bool(np.abs(transform(fit_similarity(points), points) - points).max() <= tolerance)
+
+
+def face_box(landmarks: np.ndarray, image: np.ndarray) -> Box:
+    """The part of the picture that holds the face, from forehead to chin, however it is turned."""
+    back = cv2.invertAffineTransform(fit_similarity(landmarks))
+    centre, reach = back[:, :2] @ _OVAL_CENTRE + back[:, 2], np.hypot(*(back[:, :2] * _OVAL_RADII).T)
+    (left, top), (right, bottom) = np.clip([centre - reach, centre + reach], 0, image.shape[1::-1]).round()
+    return int(left), int(top), int(right - left), int(bottom - top)
 
 
 def align(image: np.ndarray, landmarks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
