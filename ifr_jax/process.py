@@ -5,7 +5,13 @@ import ctypes
 import importlib.util
 import os
 import platform
+import re
+import signal
 import sys
+import threading
+import warnings
+from pathlib import Path
+from typing import Any
 
 from ifr_jax.cache import cache_folder
 
@@ -19,6 +25,7 @@ _CORE_FLAGS = (
     "--xla_disable_hlo_passes=cpu-parallel-task-assigner --xla_cpu_collective_call_terminate_timeout_seconds=2000000"
 )
 _FLAGS_CHECKED_BEFORE = (0, 13)  # XLA aborts on a flag that it no longer knows
+_UNREADABLE_ENTRY = r"Error reading persistent compilation cache entry for '([\w.-]+)'"  # JAX's warning
 _MAX_CORE_DEVICES, _LEAST_FACES_A_CORE = 8, 4
 
 
@@ -40,6 +47,43 @@ def cache_compilations() -> None:
     """Keeps compiled programs on disk, unless JAX's own variables say otherwise. Call before importing JAX."""
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache_folder("compiled")))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    warnings.filterwarnings("always", _UNREADABLE_ENTRY)
+    show = warnings.showwarning
+
+    def mend_or_show(message: Warning | str, *arguments: Any, **options: Any) -> None:
+        if not _drop_unreadable_entries(str(message)):
+            show(message, *arguments, **options)
+
+    warnings.showwarning = mend_or_show
+
+
+def _drop_unreadable_entries(warning: str) -> bool:
+    """JAX goes on to compile, but never replaces an entry. It names only the function, so all of that one's go."""
+    if not (function := re.match(_UNREADABLE_ENTRY, warning)):
+        return False
+    entries = list(Path(os.environ["JAX_COMPILATION_CACHE_DIR"]).glob(f"{function[1]}-*-cache"))
+    try:
+        for entry in entries:
+            entry.unlink(missing_ok=True)
+    except OSError:
+        return False
+    return bool(entries)
+
+
+def end_on_second_interrupt() -> None:
+    """Python's own handlers wait for a compilation or a save to return, so a thread counts the Ctrl-Cs."""
+    signals, wakeup = os.pipe()
+    os.set_blocking(wakeup, False)
+    signal.set_wakeup_fd(wakeup)
+    os.register_at_fork(after_in_child=lambda: signal.set_wakeup_fd(-1))
+
+    def count() -> None:
+        interrupts = 0
+        while interrupts < 2:
+            interrupts += os.read(signals, 16).count(signal.SIGINT)
+        os._exit(128 + signal.SIGINT)
+
+    threading.Thread(target=count, daemon=True).start()
 
 
 def cache_only_if_shared() -> None:

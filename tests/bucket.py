@@ -24,6 +24,7 @@ class Bucket(ThreadingHTTPServer):
     def __init__(self, port=0):
         super().__init__(("127.0.0.1", port), _Handler)
         self.objects, self.writes = {}, []  # name -> (generation, content); names
+        self.failures = {}  # name -> the statuses that its next reads get
         self._uploads, self._generations, self._lock = [], itertools.count(1), threading.Lock()
         self.url = f"http://127.0.0.1:{self.server_port}"
 
@@ -66,6 +67,8 @@ class Bucket(ThreadingHTTPServer):
     def _object(self, method, name, moved, query, headers):
         if refusal := self._unmet(name, query):
             return refusal
+        if query.get("alt") == "media" and self.failures.get(name):
+            return _error(self.failures[name].pop(), "Injected.")
         generation, content = self.objects.get(name, (None, None))
         if not generation or query.get("generation", str(generation)) != str(generation):
             return _error(404)

@@ -13,8 +13,8 @@ import pytest
 from tiny import losses, tiny_config
 
 from ifr_jax.data.prepared import open_prepared
-from ifr_jax.errors import UserError
-from ifr_jax.runs.checkpoints import saved_steps
+from ifr_jax.errors import Outage, UserError
+from ifr_jax.runs.checkpoints import read_weights, saved_steps
 from ifr_jax.runs.folder import Run
 from ifr_jax.runs.lease import Lease
 from ifr_jax.runs.metrics import MetricsLog
@@ -58,6 +58,10 @@ def steps_of(run):
     return saved_steps(Run(run))
 
 
+def newest_step(run):
+    return read_weights(Run(run)).step
+
+
 def log_one_step(run):
     with (run := Run(run)).claim(), MetricsLog(run, 0) as log:
         log.add(1, {"loss": 2.0})
@@ -95,6 +99,22 @@ def test_a_run_resumes_past_a_damaged_and_a_half_written_checkpoint(bucket, clie
     kept = [name for name, (_, content) in bucket.objects.items() if content == b"damaged"]
     assert len(kept) == 1 and kept[0].startswith("run/damaged/8-")
     assert not {"run/checkpoints/6/training/left-over", "run/.lease"} & bucket.objects.keys()
+
+
+def test_a_bucket_that_fails_is_no_sign_of_damage(bucket, client, rendered, tiny_run):
+    """tensorstore tries again after a 503, for a while, but not after a 403."""
+    upload(bucket, tiny_run, "flaky")
+    bucket.failures["flaky/checkpoints/8/network/manifest.ocdbt"] = [503]
+    assert client(newest_step, "gs://faces/flaky") == 8
+    assert not bucket.failures["flaky/checkpoints/8/network/manifest.ocdbt"]
+    bucket.failures["flaky/checkpoints/8/training/manifest.ocdbt"] = [403] * 999
+    with pytest.raises(Outage, match="may be sound"):
+        client(train, tiny_config(), rendered / "data", "gs://faces/flaky")
+    assert client(steps_of, "gs://faces/flaky") == [2, 4, 6, 8]
+
+    bucket.failures.clear()
+    client(train, tiny_config("train.steps=10", "train.keep_checkpoints=2"), rendered / "data", "gs://faces/flaky")
+    assert {name.split("/")[2] for name in bucket.objects if name.startswith("flaky/checkpoints/")} == {"2", "8", "10"}
 
 
 def test_what_another_host_wrote_is_seen(bucket, client):

@@ -125,7 +125,7 @@ def test_damage_and_newer_formats_are_named(copy):
     shutil.rmtree(copy / "checkpoints/8/network")
     with pytest.raises(UserError, match="checkpoints/8 cannot be read"):
         ifr_jax.load(copy)
-    (copy / "run.json").write_text('{"format": 3}')
+    (copy / "run.json").write_text('{"format": 4}')
     with pytest.raises(UserError, match="upgrade ifr_jax"):
         ifr_jax.load(copy)
 

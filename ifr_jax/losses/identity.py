@@ -1,6 +1,6 @@
 """Identity losses: classifiers on one softmax, whose classes may be spread over devices."""
 
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +17,8 @@ Kind = Literal[
 
 _USUAL_MARGINS = {"arcface": 0.5, "adaface": 0.4}
 _FIRST_BLEND = 1000.0  # the lambda that L-softmax and SphereFace anneal from
+_SOFTMAX_DROPOUT = 0.4
+_FORMER_DEFAULTS = {"dropout": _SOFTMAX_DROPOUT}  # of every kind, in runs of formats 1 and 2
 
 
 class ClassifierConfig(Section):
@@ -26,7 +28,7 @@ class ClassifierConfig(Section):
     multiple: int = Field(default=4, ge=1, le=8)  # of the angle, in L-softmax and SphereFace
     anneal_rate: float = Field(default=0.12, ge=0)  # their lambda is 1000 / (1 + rate * step) ...
     anneal_floor: float = Field(default=5.0, ge=0)  # ... down to this
-    dropout: float = Field(default=0.4, ge=0, lt=1)
+    dropout: float = Field(default=_SOFTMAX_DROPOUT, ge=0, lt=1)  # by default 0 for any other kind
     sample_rate: float = Field(default=1.0, gt=0, le=1)  # Partial FC: the share of the classes that a step uses
 
     @model_validator(mode="before")
@@ -34,6 +36,18 @@ class ClassifierConfig(Section):
     def _default_margin(cls, given: Any) -> Any:
         usual = isinstance(given, dict) and _USUAL_MARGINS.get(str(given.get("kind")))
         return {"margin": usual} | given if usual else given
+
+    @model_validator(mode="after")
+    def _default_dropout(self) -> Self:
+        """Dropout turns the embedding: at a rate p, the cosine with its own class stays under sqrt(1 - p)."""
+        if self.kind != "softmax" and "dropout" not in self.model_fields_set:
+            object.__setattr__(self, "dropout", 0.0)  # and it still counts as not given
+        return self
+
+    def continuing(self, stored: "ClassifierConfig") -> Self:
+        """This config, for a run that was begun as `stored`: a default that has changed since stays as it was."""
+        kept = {key: value for key, value in _FORMER_DEFAULTS.items() if getattr(stored, key) == value}
+        return self.model_copy(update={key: kept[key] for key in kept.keys() - self.model_fields_set})
 
     @property
     def angular(self) -> bool:

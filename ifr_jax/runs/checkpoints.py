@@ -2,25 +2,37 @@
 
 Each has three items: `network` (all that inference needs), `training` (the rest of the state, with the classes
 as one table whatever the number of devices) and `meta` (LMF's count at that step, and checksums).
+
+A checkpoint is good once its arrays have been read and their checksums agree, and `Damaged` once two reads have shown
+otherwise. Any other failure is an `Outage`, which says nothing of the checkpoint.
 """
 
+import collections
 import contextlib
 import functools
+import json
+import logging
+import shutil
 import time
-from collections.abc import Iterator
-from typing import Any, NamedTuple, Self
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, NamedTuple, Self, TypeVar
 
 import jax
-import numpy as np
-import orbax.checkpoint as ocp
-from etils import epath
 
 from ifr_jax import hosts
-from ifr_jax.errors import UserError
-from ifr_jax.runs.checksums import checksums
+from ifr_jax.errors import Outage, UserError
+from ifr_jax.runs.arrays import StoredArrays
+from ifr_jax.runs.checksums import checksums, partial_sum
+from ifr_jax.runs.damage import Damaged, shows_damage
 from ifr_jax.runs.folder import Run
 
 MOVE_AWAY = "move it away to use the checkpoint before it"
+_WHOLE = "commit_success.txt"  # orbax's mark, in a bucket
+
+T = TypeVar("T")
+
+_log = logging.getLogger(__name__)
 
 
 class Weights(NamedTuple):
@@ -29,44 +41,63 @@ class Weights(NamedTuple):
     keep: int  # LMF's count, as the weights were last trained
 
 
+class _Meta(NamedTuple):
+    keep: int
+    sums: dict[str, int]  # none in format 1
+    ordered: bool  # from format 3
+
+
 def saved_steps(run: Run) -> list[int]:
     """The steps that have a whole checkpoint, ascending."""
     folder = run.path / "checkpoints"
-    return sorted(ocp.utils.checkpoint_steps(folder)) if folder.exists() else []
+    with run.reading("checkpoints"):
+        numbered = [path for path in folder.iterdir() if path.name.isdecimal()] if folder.exists() else []
+        return sorted(int(path.name) for path in numbered if not run.remote or (path / _WHOLE).exists())
+
+
+def fork_step(steps: list[int], baseline_steps: int) -> int | None:
+    """The checkpoint that `train.fork_from` carries on from."""
+    return max((step for step in steps if step <= baseline_steps), default=None)
 
 
 def read_weights(run: Run) -> Weights:
     """The newest checkpoint's network, as NumPy arrays. One host may call this alone."""
     if not (steps := saved_steps(run)):
         raise UserError(f"{run.name} has no checkpoint yet: let `ifr train` run on")
-    step, handler = steps[-1], ocp.PyTreeCheckpointHandler()
-    with _reading(run, step) as folder:
-        tree = handler.metadata(folder / "network").tree
-        as_numpy = jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), tree)
-        variables = handler.restore(folder / "network", args=ocp.args.PyTreeRestore(restore_args=as_numpy))
-        meta = _meta(run, step)
-        _compare(checksums(variables), meta)
-        return Weights(step, variables, meta["keep"])
+
+    def read() -> Weights:
+        meta, variables = _meta(run, steps[-1]), _arrays(run, steps[-1], "network").read()
+        _compare(checksums(variables, meta.ordered), meta)
+        return Weights(steps[-1], variables, meta.keep)
+
+    return _read(run, steps[-1], read)
 
 
 def read_item(run: Run, step: int, item: str, like: dict) -> dict:
-    """An item, or the part of it that is in `like`, sharded as `like` is. Class tables gain or lose padding.
+    """An item, or those of its entries that are in `like`, sharded as `like` is. Class tables gain or lose padding.
 
     Each host reads its devices' shards, and all raise if one fails.
     """
-
-    def argument(x: Any) -> ocp.ArrayRestoreArgs:
-        padded = any(x.sharding.spec)
-        return ocp.ArrayRestoreArgs(sharding=x.sharding, global_shape=x.shape, dtype=x.dtype, strict=not padded)
-
-    arguments = ocp.args.PyTreeRestore(like, restore_args=jax.tree.map(argument, like), partial_restore=True)
-    with hosts.together(), _reading(run, step) as folder:
-        # Not through a Checkpointer, which would wait for a host that has failed.
-        restored, meta = ocp.PyTreeCheckpointHandler().restore(folder / item, args=arguments), _meta(run, step)
-    found = checksums(restored)
-    with _reading(run, step):
+    with hosts.together():
+        meta, restored = _read(run, step, lambda: (_meta(run, step), _arrays(run, step, item).read_like(like)))
+    found = checksums(restored, meta.ordered)
+    with _judging(run, step):
         _compare(found, meta)
     return restored
+
+
+def verify(run: Run, step: int, items: list[str]) -> None:
+    """Raises unless the checkpoint, which has these `items`, is good. It needs no device and no other host."""
+
+    def read() -> None:
+        meta = _meta(run, step)
+        found = collections.Counter(dict.fromkeys(meta.sums, 0))
+        for item in items:
+            for key, first, values in _arrays(run, step, item).blocks():
+                found[key[0]] += partial_sum(".".join(key), values, first, meta.ordered)
+        _compare(found, meta)
+
+    _read(run, step, read)
 
 
 def set_aside(run: Run, step: int) -> str:
@@ -80,58 +111,111 @@ def set_aside(run: Run, step: int) -> str:
     return f"{run.name}/{name}"
 
 
-def _meta(run: Run, step: int) -> dict:
-    meta = run.read_json(f"checkpoints/{step}/meta/metadata")
-    return {"keep": int(meta["keep"]), "checksums": dict(meta.get("checksums", {}))}  # format 1 has none
+def _arrays(run: Run, step: int, item: str) -> StoredArrays:
+    return StoredArrays(run, f"checkpoints/{step}/{item}")
 
 
-def _compare(found: dict[str, int], meta: dict) -> None:
-    if changed := [name for name, value in found.items() if meta["checksums"].get(name, value) != value]:
+def _meta(run: Run, step: int) -> _Meta:
+    meta = json.loads((run.path / f"checkpoints/{step}/meta/metadata").read_bytes())
+    sums = meta.get("ordered_checksums", meta.get("checksums", {}))
+    return _Meta(int(meta["keep"]), dict(sums), "ordered_checksums" in meta)
+
+
+def _compare(found: Mapping[str, int], meta: _Meta) -> None:
+    if changed := [name for name, value in found.items() if (meta.sums.get(name, value) - value) % 2**32]:
         raise ValueError(f"the checksum of {' and '.join(changed)} is wrong")
 
 
+def _read(run: Run, step: int, read: Callable[[], T]) -> T:
+    """An answer that was cut short looks like damage too, but only once."""
+    with contextlib.suppress(Damaged), _judging(run, step):
+        return read()
+    with _judging(run, step):
+        return read()
+
+
 @contextlib.contextmanager
-def _reading(run: Run, step: int) -> Iterator[epath.Path]:
+def _judging(run: Run, step: int) -> Iterator[None]:
     try:
-        yield run.path / "checkpoints" / str(step)
-    except (jax.errors.JaxRuntimeError, MemoryError):  # no fault of the checkpoint's
+        yield
+    except (jax.errors.JaxRuntimeError, MemoryError):  # no fault of the checkpoint's, nor of the storage's
         raise
-    except Exception as error:  # orbax and tensorstore raise many kinds, the base class among them
-        raise UserError(f"{run.name}/checkpoints/{step} cannot be read ({str(error)[:200]}): {MOVE_AWAY}") from error
-
-
-class _Manager(ocp.CheckpointManager):
-    def reached_preemption(self, step: int) -> bool:
-        """Orbax's own would put `step` into the count by which the hosts agree where to stop after SIGTERM."""
-        return False
+    except Exception as error:
+        failure = f"{run.name}/checkpoints/{step} cannot be read ({str(error)[:200]})"
+        if shows_damage(error):
+            run.check_path()  # such a path hides the files of a good checkpoint
+            raise Damaged(f"{failure}: {MOVE_AWAY}") from error
+        raise Outage(f"{failure}. It may be sound: check the storage and your access, then try again") from error
 
 
 class CheckpointWriter:
-    """All hosts write their shards together. An old checkpoint goes only once a newer one is whole."""
+    """All hosts write their shards together. Old checkpoints go only once the first host has found a newer one good.
 
-    def __init__(self, run: Run, retained: int) -> None:
+    It keeps the `retained` newest, and the last within `baseline_steps`, for `train.fork_from`.
+    """
+
+    def __init__(self, run: Run, retained: int, baseline_steps: int = 0) -> None:
+        import orbax.checkpoint as ocp  # slow, and only writing needs it
+
+        self._run, self._retained, self._baseline_steps, self._first = run, retained, baseline_steps, hosts.is_first()
         self._saving = functools.partial(run.writing, "a checkpoint")
-        options = ocp.CheckpointManagerOptions(max_to_keep=retained, cleanup_tmp_directories=True)
+        options = ocp.CheckpointManagerOptions(cleanup_tmp_directories=True)  # by default it keeps all
         with self._saving():
-            self._manager = _Manager(run.path / "checkpoints", options=options)
+            self._manager: Any = ocp.CheckpointManager(run.path / "checkpoints", options=options)
+        # Orbax's own would put its step into the count by which the hosts agree where to stop after SIGTERM.
+        self._manager.reached_preemption = lambda step: False
+        self._thread = ThreadPoolExecutor(1)
+        self._settling: Future = self._thread.submit(lambda: None)
 
     def save(self, weights: Weights, training: dict | None) -> None:
         """Returns once the arrays are copied, so that the next step may reuse their memory."""
-        meta = {"keep": weights.keep, "checksums": checksums(weights.variables | (training or {}))}
-        items = {"network": ocp.args.PyTreeSave(weights.variables), "meta": ocp.args.JsonSave(meta)}
-        if training is not None:
-            items["training"] = ocp.args.PyTreeSave(training)
+        from orbax.checkpoint import args
+
+        trees = {"network": weights.variables} | ({} if training is None else {"training": training})
+        meta = {"keep": weights.keep, "ordered_checksums": checksums(weights.variables | (training or {}))}
+        items = args.Composite(meta=args.JsonSave(meta), **{name: args.PyTreeSave(x) for name, x in trees.items()})
+        self._settling.result()
         with self._saving():
-            self._manager.save(weights.step, args=ocp.args.Composite(**items), force=True)
+            self._manager.save(weights.step, args=items, force=True)
+        self._settling = self._thread.submit(self._settle, weights.step, list(trees))
 
     def check(self) -> None:
         """Raises if a save has failed in the background."""
+        if self._settling.done():
+            self._settling.result()
+
+    def _settle(self, step: int, items: list[str]) -> None:
         with self._saving():
-            self._manager.check_for_errors()
+            self._manager.wait_until_finished()
+        if not self._first:
+            return
+        try:
+            verify(self._run, step, items)
+            self._prune()
+        except Damaged as error:
+            raise UserError(
+                f"{str(error).removesuffix(f': {MOVE_AWAY}')}, though it was just written. "
+                "Earlier checkpoints are intact: check the storage, or move the run, then repeat the command"
+            ) from error
+        except Outage as error:
+            _log.warning("Older checkpoints are kept until the next save: %s", error)
+
+    def _prune(self) -> None:
+        steps = saved_steps(self._run)
+        for_forks = fork_step(steps, self._baseline_steps) if self._baseline_steps else None
+        for step in steps[: -self._retained]:
+            if step != for_forks:
+                folder: Any = self._run.path / "checkpoints" / str(step)
+                with self._run.writing("checkpoints"):
+                    folder.rmtree() if self._run.remote else shutil.rmtree(folder)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        with self._saving():
-            self._manager.close()
+        try:
+            self._settling.result()
+        finally:
+            self._thread.shutdown()
+            with self._saving():
+                self._manager.close()

@@ -1,58 +1,79 @@
-"""The small files of a run. Each is replaced whole, because object stores cannot append."""
+"""The small files of a run. Each is replaced whole, because object stores cannot append.
+
+Every command that takes a model starts here, so what only buckets or writers need is imported where it is used.
+"""
 
 import contextlib
 import json
 import os
 import re
 from collections.abc import Iterator
-from typing import Any, TypeVar
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
 
-import filelock
 import pydantic
-import yaml
 
-from ifr_jax.data.locations import in_bucket, locate
 from ifr_jax.errors import Outage, UserError
-from ifr_jax.runs.lease import Lease, taken
+from ifr_jax.files import check_writable, write_file
+from ifr_jax.runs.damage import Damaged, shows_damage
+from ifr_jax.runs.manifest import FORMAT, Manifest
+from ifr_jax.runs.stored_config import dump_config, parse_config
 
-FORMAT = 2  # it only adds to format 1: config keys, checksums, and the state of further objectives
+if TYPE_CHECKING:
+    from ifr_jax.runs.lease import Lease
+
 _MANIFEST, _CONFIG, _LOCK = "run.json", "config.yaml", ".lock"
 _OURS = (_CONFIG, "checkpoints", "metrics.jsonl", "tensorboard", "filters.json", "projection.json")
+# Orbax finds its own files by a glob of the whole path, tensorstore takes a backslash for a slash and keeps
+# `.__lock` for itself, and a bucket's path is also a URL.
+_UNFIT_LOCALLY, _UNFIT_IN_BUCKETS = r"\[[^/]+\]|\*\*|\\|\.__lock(?=/|$)", r"[][*?#%\\]"
 
 Config = TypeVar("Config", bound=pydantic.BaseModel)
 
 
-class Manifest(pydantic.BaseModel):
-    """What a run was trained on. Its file makes a folder a run."""
-
-    format: int = FORMAT
-    data: str  # the prepared data's fingerprint
-    faces: int
-    people: list[str]  # by class
-    template: list[tuple[float, float]]
-    backbone: str | None = None  # the class of a backbone that the user passed in
-    extra_losses: list[str] = []  # the names of those passed in
-
-    def facts(self) -> dict[str, Any]:
-        """What two jobs on one run must have in common, in words."""
-        return {
-            "the data": f"{self.faces} faces of {len(self.people)} people, fingerprint {self.data[:16]}",
-            "the backbone passed in": self.backbone,
-            "the list of extra losses": self.extra_losses,
-        }
-
-
 class Run:
     def __init__(self, path: str | os.PathLike) -> None:
-        self.remote = in_bucket(path)
-        self.path = locate(path) if self.remote else locate(path).resolve()  # epath's keeps links
-        self.name = str(path)
+        self.name, self.remote = str(path), "://" in str(path)
+        self.path: Any  # a Path, or etils' likeness of one
+        if self.remote:
+            from ifr_jax.data.locations import locate
+
+            self.path = locate(path)
+        else:
+            self.path = Path(path).resolve()
         self._lease: Lease | None = None
 
     def exists(self) -> bool:
-        return (self.path / _MANIFEST).exists()
+        return self.has(_MANIFEST)
+
+    def has(self, name: str) -> bool:
+        with self.reading(name):
+            return (self.path / name).exists()
 
     def manifest(self) -> Manifest:
+        manifest = self._stored_manifest()
+        if manifest.format < 3 and manifest.data:  # it does not say whom the run that it started from had seen
+            train = self._config_values(manifest)["train"]
+            manifest.inherits_strangers = bool(train.get("init_from") or train.get("fork_from"))
+        return manifest
+
+    def config(self, kind: type[Config], section: str | None = None) -> Config:
+        """The resolved config, or one section of it."""
+        content = self._config_values(self._stored_manifest())
+        with self.reading(_CONFIG):
+            return kind.model_validate(content[section] if section else content)
+
+    def describe(self, manifest: Manifest, config: pydantic.BaseModel) -> None:
+        """Writes both, in today's format."""
+        files = {
+            _MANIFEST: manifest.model_copy(update={"format": FORMAT}).model_dump_json(),
+            _CONFIG: dump_config(config, manifest),
+        }
+        # A new folder first becomes a run. An old run must not claim today's format for the config that it had.
+        for name in reversed(files) if self.exists() else files:
+            self.write(name, files[name])
+
+    def _stored_manifest(self) -> Manifest:
         if not self.exists():
             raise UserError(f"{self.name} is not a run: it has no {_MANIFEST}. Give the --out of `ifr train`")
         content = self.read_json(_MANIFEST)
@@ -61,15 +82,9 @@ class Run:
         with self.reading(_MANIFEST):
             return Manifest.model_validate(content)
 
-    def config(self, kind: type[Config], section: str | None = None) -> Config:
-        """The resolved config, or one section of it."""
+    def _config_values(self, manifest: Manifest) -> dict[str, Any]:
         with self.reading(_CONFIG):
-            content = yaml.safe_load((self.path / _CONFIG).read_bytes())
-            return kind.model_validate(content[section] if section else content)
-
-    def describe(self, manifest: Manifest, config: pydantic.BaseModel) -> None:
-        self.write(_MANIFEST, manifest.model_dump_json())
-        self.write(_CONFIG, yaml.safe_dump(config.model_dump(mode="json"), sort_keys=False, allow_unicode=True))
+            return parse_config((self.path / _CONFIG).read_bytes(), manifest)
 
     def read_json(self, name: str) -> Any:
         with self.reading(name):
@@ -81,9 +96,7 @@ class Run:
             if self.remote:  # an object appears only once it is whole
                 (self.path / name).write_bytes(text.encode())
             else:
-                draft = self.path / f".{name}.draft"
-                draft.write_bytes(text.encode())
-                draft.replace(self.path / name)
+                write_file(self.path / name, text.encode())
 
     @contextlib.contextmanager
     def writing(self, what: str) -> Iterator[None]:
@@ -101,12 +114,32 @@ class Run:
                 "Earlier checkpoints are intact: make room or mend the cause, then repeat the command"
             ) from error
 
+    def check_path(self) -> None:
+        """Refuses a path under which checkpoints would be written wrongly, or not found again."""
+        if unfit := re.search(_UNFIT_IN_BUCKETS if self.remote else _UNFIT_LOCALLY, str(self.path)):
+            raise UserError(
+                f"checkpoints cannot be kept in {self.path}, because its path has {unfit[0]} in it: "
+                "rename that folder, or choose another --out"
+            )
+
+    def check_output(self) -> None:
+        """Refuses a folder that cannot hold this run. It leaves nothing behind."""
+        self.check_path()
+        if not self.remote:
+            check_writable(self.path)
+            check_writable(self.path / "checkpoints")
+        if not self.exists() and (found := [name for name in _OURS if self.has(name)]):
+            raise UserError(f"{self.name} is not a run, but has a {found[0]}: choose another --out")
+
     @contextlib.contextmanager
     def claim(self) -> Iterator[None]:
         """Makes the folder if need be, and keeps other jobs from writing to it."""
+        import filelock
+
+        from ifr_jax.runs.lease import Lease, taken
+
+        self.check_output()
         self.path.mkdir(parents=True, exist_ok=True)
-        if not self.exists() and (found := [name for name in _OURS if (self.path / name).exists()]):
-            raise UserError(f"{self.name} is not a run, but has a {found[0]}: choose another --out")
         with contextlib.ExitStack() as held:
             if self.remote:
                 self._lease = held.enter_context(Lease(str(self.path)))
@@ -122,7 +155,11 @@ class Run:
     def reading(self, name: str) -> Iterator[None]:
         try:
             yield
-        except UserError:
+        except (UserError, MemoryError):
             raise
-        except (ValueError, TypeError, KeyError, yaml.YAMLError) as error:
-            raise UserError(f"{self.path / name} is damaged: restore it from a copy ({error})") from None
+        except Exception as error:  # gcsfs has kinds of its own
+            if shows_damage(error):
+                raise Damaged(f"{self.path / name} is damaged: restore it from a copy ({error})") from None
+            raise (Outage if self.remote or not isinstance(error, PermissionError) else UserError)(
+                f"{self.path / name} cannot be read ({str(error)[:300]}): check the storage and your access"
+            ) from error

@@ -1,5 +1,6 @@
 """`metrics.jsonl`, one line for each logged step, and the same figures for TensorBoard."""
 
+import contextlib
 import io
 import json
 import time
@@ -16,9 +17,14 @@ _WRITING_SHARE = 0.01  # the file is rewritten whole, so a long one is written l
 
 
 def read_metrics(run: Run) -> list[dict[str, float]]:
-    path = run.path / _FILE
+    """Without any line that was cut or garbled: the log must not stand in the way of the run."""
     with run.reading(_FILE):
-        return [json.loads(line) for line in path.read_text().splitlines() if line.strip()] if path.exists() else []
+        lines = (run.path / _FILE).read_bytes().splitlines() if run.has(_FILE) else []
+    rows = []
+    for line in lines:
+        with contextlib.suppress(ValueError):
+            rows.append(json.loads(line))
+    return [row for row in rows if isinstance(row, dict) and isinstance(row.get("step"), int)]
 
 
 class MetricsLog:

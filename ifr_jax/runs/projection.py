@@ -21,7 +21,7 @@ def write_projection(run: Run, step: int, projection: Projection) -> None:
 
 def read_projection(run: Run, step: int, filters: int) -> Projection | None:
     """The projection, if one was learned for the weights of `step`."""
-    if not (run.path / _FILE).exists():
+    if not run.has(_FILE):
         return None
     with run.reading(_FILE):
         content = run.read_json(_FILE)
@@ -33,5 +33,12 @@ def read_projection(run: Run, step: int, filters: int) -> Projection | None:
         return Projection(matrix, content["settings"])
 
 
+def read_settings(run: Run) -> dict | None:
+    """The config section of the run's projection, whichever step it was learned for."""
+    with run.reading(_FILE):
+        return dict(run.read_json(_FILE)["settings"]) if run.has(_FILE) else None
+
+
 def remove_projection(run: Run) -> None:
-    (run.path / _FILE).unlink(missing_ok=True)
+    with run.writing(_FILE):
+        (run.path / _FILE).unlink(missing_ok=True)

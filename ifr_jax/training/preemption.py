@@ -1,7 +1,8 @@
-"""SIGTERM, as a request to save and stop that all hosts meet after the same step."""
+"""SIGTERM, SIGHUP and Ctrl-C, as a request to save and stop that all hosts meet after the same step."""
 
 import contextlib
 import itertools
+import os
 import signal
 import threading
 from collections.abc import Callable, Iterator
@@ -21,13 +22,25 @@ class Preempted(SystemExit):
 
 
 @contextlib.contextmanager
-def watch_for_sigterm() -> Iterator[Callable[[], bool]]:
+def watch_for_stop() -> Iterator[Callable[[], bool]]:
     """Gives a function to call once after each step, which says whether to stop there."""
-    if jax.distributed.is_initialized():  # JAX has taken the signal over
-        yield lambda: multihost_utils.reached_preemption_sync_point(next(_questions))
-        return
-    received = threading.Event()
+    received, several = threading.Event(), jax.distributed.is_initialized()
+    # With several hosts JAX has taken SIGTERM over. A signal that is ignored, as SIGHUP is under nohup, stays so.
+    watched = [signal.SIGINT, signal.SIGHUP] if threading.current_thread() is threading.main_thread() else []
+    before = {number: signal.getsignal(number) for number in watched if signal.getsignal(number) != signal.SIG_IGN}
+    if watched and not several:
+        before[signal.SIGTERM] = signal.getsignal(signal.SIGTERM)
+
+    def ask_to_stop(number: int, _: object) -> None:
+        received.set()
+        if several:
+            os.kill(os.getpid(), signal.SIGTERM)
+        if number == signal.SIGINT:
+            signal.signal(number, before[signal.SIGINT])
+            with contextlib.suppress(OSError):  # not by logging, which this handler may have interrupted
+                os.write(2, b"\nSaving a checkpoint after this step. Ctrl-C again ends at once, without it.\n")
+
     with contextlib.ExitStack() as stack:
-        if threading.current_thread() is threading.main_thread():  # only it may handle signals
-            stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, lambda *_: received.set()))
-        yield received.is_set
+        for number in before:
+            stack.callback(signal.signal, number, signal.signal(number, ask_to_stop))
+        yield (lambda: multihost_utils.reached_preemption_sync_point(next(_questions))) if several else received.is_set

@@ -1,6 +1,7 @@
 """Learning TPE or TSE on the embeddings of a finished run."""
 
 import functools
+import logging
 
 import jax
 import numpy as np
@@ -10,10 +11,14 @@ from ifr_jax.data.prepared import Prepared
 from ifr_jax.errors import UserError
 from ifr_jax.losses.projection import ProjectionConfig, fit_projection, tpe_loss, tse_loss
 from ifr_jax.recognizer import Recognizer
+from ifr_jax.runs.checkpoints import saved_steps
+from ifr_jax.runs.damage import Damaged
 from ifr_jax.runs.folder import Run
-from ifr_jax.runs.projection import Projection, read_projection, remove_projection, write_projection
+from ifr_jax.runs.projection import Projection, read_projection, read_settings, remove_projection, write_projection
 
 _FACES_EACH, _FACES_AT_ONCE = 10, 1024
+
+_log = logging.getLogger(__name__)
 
 
 def check_projection(config: ProjectionConfig, filters: int, data: Prepared) -> None:
@@ -22,6 +27,25 @@ def check_projection(config: ProjectionConfig, filters: int, data: Prepared) -> 
         raise UserError(f"projection.size is {config.size}: lower it to model.filters ({filters}) or less")
     if config.kind and (np.bincount(data.labels) > 1).sum() < 2:
         raise UserError(f"{data.path} needs two people with two faces each: prepare more, or set projection.kind=null")
+
+
+def wanted_projection(run: Run, config: ProjectionConfig) -> ProjectionConfig:
+    """A command that does not name `projection.kind` leaves the run's projection as it is: galleries depend on it."""
+    if config.kind or "kind" in config.model_fields_set:
+        return config
+    try:
+        settings = read_settings(run)
+    except Damaged:
+        return run.config(ProjectionConfig, "projection")
+    return config if settings is None else ProjectionConfig.model_validate(settings)
+
+
+def drop_damaged_projection(run: Run, filters: int) -> None:
+    try:
+        read_projection(run, saved_steps(run)[-1], filters)
+    except Damaged as error:
+        _log.warning("%s. It is removed, and learned again if the config asks for one.", str(error).partition(": ")[0])
+        remove_projection(run)
 
 
 def learn_projection(run: Run, model: Recognizer, data: Prepared, config: ProjectionConfig) -> None:

@@ -24,13 +24,20 @@ from ifr_jax.runs.metrics import MetricsLog, read_metrics
 from ifr_jax.training.config import RunConfig
 from ifr_jax.training.job.batches import check_data, host_batches
 from ifr_jax.training.job.cluster import check_same_job, claim_together
-from ifr_jax.training.job.finishing import learn_projection
+from ifr_jax.training.job.finishing import drop_damaged_projection, learn_projection
 from ifr_jax.training.job.monitor import Monitor
-from ifr_jax.training.job.resume import check_resumable, manifest_of, save_state, starting_state
+from ifr_jax.training.job.resume import (
+    check_resumable,
+    continued_config,
+    manifest_of,
+    save_state,
+    starting_state,
+    with_inheritance,
+)
 from ifr_jax.training.job.validation import open_validation, validate
 from ifr_jax.training.objective import ExtraLosses
 from ifr_jax.training.parallel import Parallel
-from ifr_jax.training.preemption import Preempted, watch_for_sigterm
+from ifr_jax.training.preemption import Preempted, watch_for_stop
 from ifr_jax.training.state import TrainState
 from ifr_jax.training.task import build_task
 
@@ -49,7 +56,8 @@ def train(
 ) -> dict[str, float]:
     """Trains on prepared `data` into the run folder `out`, or resumes it. Returns the last logged figures.
 
-    On SIGTERM it saves a checkpoint and raises `Preempted`. On a cluster, call `ifr_jax.hosts.join` first.
+    On SIGTERM, SIGHUP or Ctrl-C it saves a checkpoint and raises `Preempted`. On a cluster, call
+    `ifr_jax.hosts.join` first.
 
     Args:
         backbone: a Linen module to use in place of `model.backbone`.
@@ -57,6 +65,9 @@ def train(
     """
     run, settings = Run(out), config.train
     with hosts.together():
+        if hosts.is_first():
+            run.check_output()
+        config = continued_config(run, config)
         prepared, benchmarks = open_prepared(data), open_validation(settings.validation)
         parallel = Parallel(build_task(config, prepared.template, len(prepared.people), backbone, extra_losses))
         check_data(prepared, config)
@@ -65,6 +76,7 @@ def train(
     with claim_together(run):
         with hosts.together():
             check_resumable(run, config, manifest)
+            manifest = with_inheritance(run, config, manifest)
         state = starting_state(parallel, run, manifest)
         start = int(state.step)
         if start < settings.steps or not saved_steps(run):
@@ -85,8 +97,8 @@ def _take_steps(
     settings, monitor = config.train, Monitor(config.train.batch_size)
     batches = map(parallel.put_batch, monitor.timed(stream))
     with (
-        watch_for_sigterm() as asked_to_stop,
-        CheckpointWriter(run, settings.keep_checkpoints) as writer,
+        watch_for_stop() as asked_to_stop,
+        CheckpointWriter(run, settings.keep_checkpoints, config.curriculum.baseline_steps) as writer,
         MetricsLog(run, start) if first else contextlib.nullcontext() as log,
         tqdm(total=settings.steps, initial=start, unit="step", mininterval=1, smoothing=0.05, disable=not first) as bar,
     ):
@@ -121,16 +133,19 @@ def _take_steps(
                 break
             monitor.restart_clock()
     if stopping:
-        _log.info("Stopped on SIGTERM, with a checkpoint at step %d. The same command resumes.", step)
+        _log.info("Stopped as asked, with a checkpoint at step %d. The same command resumes.", step)
         raise Preempted
 
 
 def _finish(run: Run, config: RunConfig, data: Prepared, backbone: Backbone | None) -> dict[str, float]:
     """Locates the filters and learns any projection. Returns the last step's figures."""
+    drop_damaged_projection(run, config.model.filters)
     model = load(run.name, backbone=backbone)
     step = model.weights.step
     if model.parts is None and has_maps(config.model):
         locations = locate_filters(model, data.sample(_LOCATING_FACES), data.template)
         write_filters(run, step, locations.tolist(), part_at(locations).tolist())
     learn_projection(run, model, data, config.projection)
+    if (stored := run.config(RunConfig)).projection.model_dump() != config.projection.model_dump():
+        run.describe(run.manifest(), stored.model_copy(update={"projection": config.projection}))
     return next((row for row in read_metrics(run) if row["step"] == step), {"step": step})

@@ -10,12 +10,14 @@ from ifr_jax.runs.checkpoints import (
     MOVE_AWAY,
     CheckpointWriter,
     Weights,
+    fork_step,
     read_item,
     saved_steps,
     set_aside,
 )
 from ifr_jax.runs.folder import Manifest, Run
 from ifr_jax.training.config import FREE_KEYS, LATER_KEYS, RunConfig, flat_values
+from ifr_jax.training.job.finishing import wanted_projection
 from ifr_jax.training.job.init_from import borrow_weights
 from ifr_jax.training.objective import ExtraLosses
 from ifr_jax.training.parallel import Parallel
@@ -29,15 +31,39 @@ def manifest_of(data: Prepared, backbone: Backbone | None, extra_losses: ExtraLo
         data=data.fingerprint,
         faces=len(data),
         people=data.people,
+        named=data.named,
         template=data.template.tolist(),
         backbone=type(backbone).__name__ if backbone else None,
         extra_losses=sorted(extra_losses or {}),
     )
 
 
+def continued_config(run: Run, config: RunConfig) -> RunConfig:
+    """`config`, with what it leaves unsaid as the run that it carries on has it."""
+    if _has_begun(run):
+        source, config = run, config.model_copy(update={"projection": wanted_projection(run, config.projection)})
+    elif config.train.fork_from:
+        source = Run(config.train.fork_from)
+    else:
+        return config
+    return config.model_copy(update={"classifier": config.classifier.continuing(source.config(RunConfig).classifier)})
+
+
+def with_inheritance(run: Run, config: RunConfig, manifest: Manifest) -> Manifest:
+    """`manifest`, with the people who come with the first weights. A run that has begun needs its source no more."""
+    if _has_begun(run):
+        return run.manifest()
+    source = config.train.fork_from or config.train.init_from
+    return manifest.inheriting(Run(source).manifest()) if source else manifest
+
+
+def _has_begun(run: Run) -> bool:
+    return run.exists() and bool(saved_steps(run))
+
+
 def check_resumable(run: Run, config: RunConfig, manifest: Manifest) -> None:
     """Refuses a run that was trained otherwise, or on other data. One without a checkpoint has nothing to lose."""
-    if run.exists() and saved_steps(run):
+    if _has_begun(run):
         _check_same(run, config, manifest, FREE_KEYS, "repeat its command to resume it, or choose another --out")
 
 
@@ -58,9 +84,9 @@ def fork_point(config: RunConfig, manifest: Manifest) -> tuple[Run, int]:
     """`train.fork_from`, and its last checkpoint within the baseline phase."""
     source = Run(str(config.train.fork_from))
     _check_same(source, config, manifest, FREE_KEYS | LATER_KEYS, "train.fork_from needs the same baseline phase")
-    if not (shared := [step for step in saved_steps(source) if step <= config.curriculum.baseline_steps]):
+    if (step := fork_step(saved_steps(source), config.curriculum.baseline_steps)) is None:
         raise UserError(f"train.fork_from: {source.name} has no checkpoint within curriculum.baseline_steps")
-    return source, shared[-1]
+    return source, step
 
 
 def save_state(writer: CheckpointWriter, parallel: Parallel, state: TrainState, step: int) -> None:
@@ -76,7 +102,7 @@ def _training_item(state: TrainState) -> dict:
 
 
 def _resume(parallel: Parallel, run: Run, steps: list[int]) -> TrainState:
-    """From the newest checkpoint that can be read. Newer ones are moved away only once an older one has opened."""
+    """From the newest good checkpoint. Damaged ones are moved away only once an older one has opened."""
     unread: dict[int, str] = {}
     for step in reversed(steps):
         try:
@@ -84,7 +110,7 @@ def _resume(parallel: Parallel, run: Run, steps: list[int]) -> TrainState:
             break
         except Outage:
             raise
-        except UserError as error:
+        except UserError as error:  # damage, here or on another host
             unread[step] = str(error).removesuffix(f": {MOVE_AWAY}")
     else:
         raise UserError(f"no checkpoint opens: {unread[steps[-1]]}. Restore one from a copy, or choose another --out")
@@ -108,6 +134,7 @@ def _restore(parallel: Parallel, run: Run, step: int) -> TrainState:
 
 def _check_same(run: Run, config: RunConfig, manifest: Manifest, ignored: frozenset[str], remedy: str) -> None:
     there, here = run.manifest().facts() | flat_values(run.config(RunConfig)), manifest.facts() | flat_values(config)
-    changed = (key for key in here if key not in ignored and there[key] != here[key])
-    if found := [f"{key} is {there[key]} there and {here[key]} here" for key in changed]:
+    ignored |= {"model.backbone"} if manifest.backbone else set()  # the one passed in takes its place
+    changed = (key for key in here | there if key not in ignored and there.get(key) != here.get(key))
+    if found := [f"{key} is {there.get(key)} there and {here.get(key)} here" for key in changed]:
         raise UserError(f"{run.name} differs from this command: {'; '.join(found)}. To go on, {remedy}")
