@@ -11,7 +11,7 @@ from numpy.linalg import norm
 from numpy.testing import assert_allclose
 from scipy.special import logsumexp
 
-from ifr_jax.losses.identity import ClassifierConfig, Kind, class_logits, cross_entropy
+from ifr_jax.losses.identity import ClassifierConfig, Kind, class_logits, cross_entropy, judged_embeddings
 
 KINDS = get_args(Kind)
 SCALE, STEP = 5.0, 500
@@ -105,3 +105,14 @@ def test_annealing_leads_from_the_plain_cosine_to_the_margin(multiple):
 def test_each_kind_has_its_papers_margin_unless_one_is_given():
     assert [ClassifierConfig(kind=kind).margin for kind in ("cosface", "arcface", "adaface")] == [0.35, 0.5, 0.4]
     assert ClassifierConfig(kind="arcface", margin=0.35).margin == 0.35
+
+
+def test_adaface_judges_a_face_and_its_twin_by_the_clean_length():
+    rng = np.random.default_rng(0)
+    clean, rows = rng.normal(size=(2, 6, 8)).astype("f4")
+    config, is_target = ClassifierConfig(kind="adaface"), np.tile(np.eye(6, dtype=bool), (2, 1))
+    classified = np.concatenate([clean, clean / 3]) * rng.uniform(1, 2, (12, 1)).astype("f4")
+    judged = judged_embeddings(config, [clean, clean / 3], classified)
+    alone = class_logits(config, clean, rows, is_target[:6])
+    assert_allclose(class_logits(config, classified, rows, is_target, judged=judged), np.tile(alone, (2, 1)), atol=1e-3)
+    assert judged_embeddings(ClassifierConfig(kind="adaface", pooled_lengths=True), [clean], classified) is classified

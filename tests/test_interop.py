@@ -132,6 +132,14 @@ def test_what_does_not_fit_is_named(weights, tmp_path):
     ]
 
 
+def test_a_network_under_a_prefix_is_found(weights, tmp_path):
+    wrapped = {f"model.backbone.{name}": x for name, x in weights.items()} | {"head.weight": np.ones((3, 8), "f4")}
+    plain = read_arcface(saved(weights, tmp_path))[1]
+    jax.tree.map(assert_array_equal, read_arcface(saved(wrapped, tmp_path))[1], plain)
+    both = wrapped | {"ema.layer1.0.conv1.weight": weights["layer1.0.conv1.weight"]}
+    assert all(word in refusal(saved(both, tmp_path)) for word in ("'ema.'", "'model.backbone.'"))
+
+
 def test_unusable_values_are_named(weights, tmp_path):
     wrong = {"fc.bias": np.arange(8), "bn1.bias": np.full(64, np.nan), "bn2.running_var": np.full(512, -1.0)}
     lines = refusal(saved(weights | wrong, tmp_path)).splitlines()

@@ -3,7 +3,9 @@
 import os
 import random
 import shutil
+import signal
 import subprocess
+import sys
 import time
 
 import pytest
@@ -14,6 +16,8 @@ from ifr_jax.runs.checkpoints import saved_steps
 from ifr_jax.runs.folder import Run
 from ifr_jax.runs.metrics import read_metrics
 from ifr_jax.training.job.loop import train
+from ifr_jax.training.job.monitor import Monitor
+from ifr_jax.training.preemption import Preempted, watch_for_stop
 
 KILLS = int(os.environ.get("IFR_TEST_KILLS", 2))
 
@@ -49,6 +53,71 @@ def test_a_run_that_is_stopped_and_killed_goes_on_as_if_uninterrupted(rendered, 
         train(tiny_config(f"train.steps={steps}", "train.checkpoint_every=1000"), rendered / "data", run)
     assert [row["step"] for row in read_metrics(Run(copy))] == list(range(1, steps + 1))
     assert losses(copy) == losses(whole)
+
+
+@pytest.fixture
+def signals():
+    """As in a terminal, wherever the tests were started."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler), signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    yield
+    signal.signal(signal.SIGINT, before[0])
+    signal.signal(signal.SIGHUP, before[1])
+
+
+def test_ctrl_c_saves(rendered, copy, monkeypatch, signals):
+    record = Monitor.record
+    monkeypatch.setattr(Monitor, "record", lambda *given: signal.raise_signal(signal.SIGINT) or record(*given))
+    with pytest.raises(Preempted):
+        train(tiny_config("train.steps=20"), rendered / "data", copy)
+    assert newest(copy) == max(losses(copy)) == 9
+
+
+def test_a_hang_up_asks_to_stop_unless_it_is_ignored_and_a_second_ctrl_c_interrupts(signals):
+    for handler, stops in ((signal.SIG_DFL, True), (signal.SIG_IGN, False)):
+        signal.signal(signal.SIGHUP, handler)
+        with watch_for_stop() as asked_to_stop:
+            signal.raise_signal(signal.SIGHUP)
+            assert asked_to_stop() == stops
+            signal.raise_signal(signal.SIGINT)
+            with pytest.raises(KeyboardInterrupt):
+                signal.raise_signal(signal.SIGINT)
+        assert signal.getsignal(signal.SIGHUP) == handler
+
+
+def test_a_second_ctrl_c_does_not_wait_for_compiled_code():
+    program = """
+import hashlib, signal
+from ifr_jax import process
+signal.signal(signal.SIGINT, lambda *_: None)
+process.end_on_second_interrupt()
+print(flush=True)
+hashlib.pbkdf2_hmac("sha256", b"", b"", 10**8)
+"""
+    with subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE) as job:
+        job.stdout.readline()
+        for _ in range(2):
+            time.sleep(0.2)
+            assert job.poll() is None
+            job.send_signal(signal.SIGINT)
+        assert job.wait(5) == 130
+
+
+def test_a_cut_entry_of_the_compile_cache_is_made_again(tmp_path):
+    program = """
+import pathlib, sys
+from ifr_jax import process
+process.cache_compilations()
+import jax
+jax.jit(jax.numpy.sin)(1.0)
+(entry,) = pathlib.Path(sys.argv[1]).rglob("*-cache")
+entry.write_bytes(entry.read_bytes()[:20])
+jax.clear_caches()
+jax.jit(jax.numpy.sin)(1.0)
+assert entry.stat().st_size > 20
+"""
+    settings = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(tmp_path)}
+    done = subprocess.run([sys.executable, "-c", program, tmp_path], env=settings, capture_output=True, text=True)
+    assert done.returncode == 0 and "Error reading" not in done.stderr, done.stderr
 
 
 def test_a_full_disk_loses_nothing(rendered, copy):

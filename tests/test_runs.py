@@ -1,24 +1,31 @@
 import json
 import shutil
+import subprocess
+import sys
 
 import flax.linen as nn
 import jax
 import numpy as np
 import orbax.checkpoint as ocp
 import pytest
+import yaml
 from numpy.testing import assert_allclose, assert_array_equal
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tiny import TINY, cut_back, files, ifr, losses, tiny_config
 
 import ifr_jax
 from ifr_jax.data.faces import Alignment
+from ifr_jax.demo.tour import run_demo
 from ifr_jax.errors import UserError
 from ifr_jax.evaluation.benchmarks import evaluate, open_benchmark
-from ifr_jax.models import ConvNorm
+from ifr_jax.models import ConvNorm, ModelConfig
 from ifr_jax.runs.checkpoints import read_weights, saved_steps
 from ifr_jax.runs.folder import Run
 from ifr_jax.runs.metrics import read_metrics
+from ifr_jax.training.config import RunConfig
 from ifr_jax.training.job.loop import train
+from ifr_jax.training.job.resume import continued_config
+from ifr_jax.training.presets import load_config
 
 
 def test_a_run_folder(tiny_run):
@@ -84,6 +91,23 @@ def test_a_folder_with_someone_elses_files_is_left_alone(rendered, tmp_path):
     assert files(tmp_path) == {tmp_path / "config.yaml": b"mine"}
 
 
+@pytest.mark.parametrize("name", ["run[1]", "[old] work/run", "a\\b", "**/run", "file/run"])
+def test_a_place_that_cannot_hold_checkpoints_is_refused_before_any_work(tmp_path, name):
+    (tmp_path / "file").touch()
+    with pytest.raises(UserError, match=r"checkpoints cannot be kept|cannot write in"):
+        train(tiny_config(), "data that is never opened", tmp_path / name)
+    assert list(tmp_path.iterdir()) == [tmp_path / "file"]
+
+
+@pytest.mark.parametrize("name", ["report.html", "config.yaml", "run.json", "demo/test/pairs.txt"])
+def test_the_demo_writes_over_nothing_of_anothers(tmp_path, name):
+    (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+    (tmp_path / name).write_text("mine")
+    with pytest.raises(UserError, match="choose another --out"):
+        run_demo(tiny_config(), tmp_path, 16)
+    assert files(tmp_path) == {tmp_path / name: b"mine"}
+
+
 class Thumbnail(nn.Module):
     @nn.compact
     def __call__(self, images, mode):
@@ -101,6 +125,7 @@ def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_good_checkpoint(rend
     assert np.isfinite(model.embed(np.zeros((1, 112, 112, 3), np.uint8))).all()
     with pytest.raises(UserError, match="trained with a Thumbnail"):
         ifr_jax.load(tmp_path)
+    assert yaml.safe_load((tmp_path / "config.yaml").read_text())["model"]["backbone"] == "Thumbnail"
 
 
 def test_a_run_starts_from_anothers_weights(rendered, other_data, tiny_run, tmp_path, caplog):
@@ -110,8 +135,107 @@ def test_a_run_starts_from_anothers_weights(rendered, other_data, tiny_run, tmp_
         train(config, data, tmp_path / name)
         assert taken in caplog.text
         jax.tree.map(assert_array_equal, *(read_weights(Run(run)).variables for run in (tiny_run, tmp_path / name)))
+    everyone = [f"person_{number:04d}" for number in range(11)]
+    assert len(Run(tmp_path / "b").manifest().people) == 3
+    assert sorted(Run(tmp_path / "b").manifest().trained_on) == Run(tmp_path / "a").manifest().trained_on == everyone
     with pytest.raises(UserError, match="another backbone"):
         train(tiny_config(f"train.init_from={tiny_run}", "model.width=2"), rendered / "data", tmp_path / "c")
+
+
+def test_who_was_trained_on_is_unknown_unless_every_source_has_names(tiny_run):
+    def manifest(*people, **changes):
+        return Run(tiny_run).manifest().model_copy(update={"people": list(people), **changes})
+
+    imported, numbered, flat = manifest(data=""), manifest("0000045", "17"), manifest("a.jpg", named=False)
+    for source in (imported, numbered, flat):
+        child = manifest("Ada").inheriting(source)
+        grandchild = manifest("Bob").inheriting(child)
+        assert source.trained_on is child.trained_on is grandchild.trained_on is None
+        assert grandchild.known_people == ["Bob", "Ada"]
+    assert manifest("Cy", "Ada").inheriting(manifest("Bob").inheriting(manifest("Ada"))).trained_on == [
+        "Cy",
+        "Ada",
+        "Bob",
+    ]
+
+
+def as_format_2(run, config):
+    """Gives a run the small files that it would have had."""
+    values = config.model_dump(mode="json", exclude={"classifier": {"pooled_lengths"}})
+    (run / "config.yaml").write_text(yaml.safe_dump(values, sort_keys=False))
+    kept = Run(run).manifest().model_dump(include={"data", "faces", "people", "template"})
+    (run / "run.json").write_text(json.dumps(kept | {"format": 2}))
+
+
+def test_an_old_run_that_began_from_another_has_seen_unknown_people(copy):
+    as_format_2(copy, tiny_config())
+    assert len(Run(copy).manifest().trained_on) == 11
+    as_format_2(copy, tiny_config("train.init_from=elsewhere"))
+    assert Run(copy).manifest().trained_on is None and len(Run(copy).manifest().known_people) == 11
+
+
+def test_an_old_run_keeps_the_defaults_that_it_was_trained_with(copy):
+    command = load_config("casianet", ["classifier.kind=adaface"])
+    as_format_2(copy, load_config("casianet", ["classifier.kind=adaface", "classifier.dropout=0.4"]))
+    for _ in ("as it was", "and in today's format"):
+        continued = continued_config(Run(copy), command)
+        assert (continued.classifier.dropout, continued.classifier.pooled_lengths) == (0.4, True)
+        assert continued.model_dump() == Run(copy).config(RunConfig).model_dump()
+        Run(copy).describe(Run(copy).manifest(), continued)
+    assert continued_config(Run(copy), load_config("casianet", ["classifier.dropout=0"])).classifier.dropout == 0
+
+
+@pytest.mark.parametrize("old", [False, True])
+def test_a_config_that_is_cut_at_any_line_is_named_as_damaged(copy, old):
+    config = tiny_config("train.validation=[lfw.bin]")
+    as_format_2(copy, config) if old else Run(copy).describe(Run(copy).manifest(), config)
+    assert Run(copy).config(ModelConfig, "model") == config.model
+    lines = (copy / "config.yaml").read_text().splitlines(keepends=True)
+    for count in range(len(lines)):
+        (copy / "config.yaml").write_text("".join(lines[:count]))
+        with pytest.raises(UserError, match=r"config\.yaml is damaged"):
+            Run(copy).config(ModelConfig, "model")
+
+
+def test_what_can_be_made_again_is_made_again(rendered, tiny_run, copy):
+    log = (copy / "metrics.jsonl").read_bytes()
+    (copy / "metrics.jsonl").write_bytes(log[:-30] + b"\0\xff")
+    (copy / "filters.json").write_bytes(b"")
+    assert ifr_jax.load(copy).parts is None
+    train(tiny_config(), rendered / "data", copy)
+    assert ifr_jax.load(copy).parts == ifr_jax.load(tiny_run).parts
+    cut_back(copy, 6)
+    train(tiny_config(), rendered / "data", copy)
+    assert losses(copy) == losses(tiny_run)
+
+
+def test_a_projection_stays_until_its_removal_is_asked_for(rendered, copy):
+    def kind_after(*overrides):
+        train(tiny_config(*overrides), rendered / "data", copy)
+        return Run(copy).config(RunConfig).projection.kind
+
+    assert kind_after("projection={kind: tpe, steps: 2}") == "tpe"
+    before = files(copy)
+    assert kind_after() == "tpe" and files(copy) == before
+    (copy / "projection.json").write_text("{")
+    assert kind_after() == "tpe" and files(copy) == before
+    assert kind_after("train.steps=9") == "tpe" and ifr_jax.load(copy).projection is not None
+    assert kind_after("projection.kind=null") is None and not (copy / "projection.json").exists()
+    assert kind_after() is None
+
+
+def test_opening_a_run_imports_little(tiny_run):
+    program = f"""
+import sys
+from ifr_jax.runs import filters, folder, projection
+run = folder.Run({str(tiny_run)!r})
+run.manifest()
+assert not {{"jax", "tensorstore"}} & sys.modules.keys()
+from ifr_jax.runs.checkpoints import read_weights
+read_weights(run)
+assert not {{"orbax.checkpoint", "tensorboard", "fsspec"}} & sys.modules.keys()
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
 
 
 def test_a_fork_equals_a_run_of_its_own(rendered, tiny_run, tmp_path):

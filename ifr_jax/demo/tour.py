@@ -12,6 +12,7 @@ from ifr_jax.errors import UserError
 from ifr_jax.evaluation.benchmarks import evaluate, open_benchmark
 from ifr_jax.recognizer import load
 from ifr_jax.report.page import write_report
+from ifr_jax.runs.folder import Run
 from ifr_jax.training.config import RunConfig
 from ifr_jax.training.job.loop import train
 
@@ -21,8 +22,7 @@ _log = logging.getLogger(__name__)
 def run_demo(config: RunConfig, out: Path, people: int = 400) -> dict[str, Any]:
     """`out` becomes the trained run, with `report.html`; the faces and the untrained run go in `out/demo`."""
     work = out / "demo"
-    if (work / "train/data").exists() and (before := len(open_prepared(work / "train/data").people)) != people:
-        raise UserError(f"{out} holds a demo of {before} people: give --people {before}, or another --out")
+    _check_out(out, people)
     groups = {"train": (range(people), 5), "test": (range(people, people + people // 4), 5)}
     _log.info("Rendering synthetic faces: %d people to train on, %d others to test.", people, people // 4)
     for name, (numbers, faces_each) in groups.items():
@@ -48,3 +48,13 @@ def run_demo(config: RunConfig, out: Path, people: int = 400) -> dict[str, Any]:
         "people": people // 4,
         "report": str(out / "report.html"),
     }
+
+
+def _check_out(out: Path, people: int) -> None:
+    """The demo writes only over what an earlier demo has left."""
+    Run(out).check_output()
+    earlier, data = (out / "demo/train/images/person_0000").is_dir(), out / "demo/train/data"
+    if not earlier and (found := [name for name in ("run.json", "report.html", "demo") if (out / name).exists()]):
+        raise UserError(f"{out} is not a demo, but has a {found[0]}: choose another --out")
+    if data.exists() and (before := len(open_prepared(data).people)) != people:
+        raise UserError(f"{out} holds a demo of {before} people: give --people {before}, or another --out")

@@ -1,6 +1,7 @@
 """An arcface_torch state dict as the variables of our IResNet with its dense head."""
 
 import collections
+import logging
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -23,6 +24,9 @@ _ENTRIES = ("state_dict_backbone", "state_dict", "model_state_dict", "backbone",
 _WRAPPERS = re.compile(r"\b(module|_orig_mod)\.")  # from DistributedDataParallel and torch.compile
 _ADAFACE = b"input_layer.0.weight"
 _NAMED_AT_MOST = 12
+_IN_EVERY_IRESNET = "layer1.0.conv1.weight"
+
+_log = logging.getLogger(__name__)
 
 _LAYERS = {
     "stem": {"conv": "conv1", "norm": "bn1"},
@@ -104,7 +108,21 @@ def _state_dict(path: Path, content: Any) -> dict[str, Any]:
         if (plain := _WRAPPERS.sub("", name)) in tensors:
             raise UserError(f"{path} holds {plain!r} twice, under two prefixes: save one network's state dict")
         tensors[plain] = value
-    return {name: value for name, value in tensors.items() if not name.endswith(".num_batches_tracked")}
+    return {name: x for name, x in _network_among(path, tensors).items() if not name.endswith(".num_batches_tracked")}
+
+
+def _network_among(path: Path, tensors: dict[str, Any]) -> dict[str, Any]:
+    """A model that wraps the network saves it under a prefix, as `backbone.*` beside `head.*`."""
+    prefixes = [name.removesuffix(_IN_EVERY_IRESNET) for name in tensors if name.endswith(_IN_EVERY_IRESNET)]
+    if len(prefixes) > 1:
+        _refuse(f"{path} holds several networks", {"under": list(map(repr, prefixes))}, "Save the state dict of one")
+    if not any(prefixes):
+        return tensors
+    network = {name.removeprefix(prefixes[0]): x for name, x in tensors.items() if name.startswith(prefixes[0])}
+    _log.info(
+        "Reading the %d tensors under %r, and not the other %d.", len(network), prefixes[0], len(tensors) - len(network)
+    )
+    return network
 
 
 def _architecture(tensors: Mapping[str, Any]) -> ModelConfig:

@@ -15,6 +15,7 @@ def fad_loss(clean: jax.Array, occluded: jax.Array, keep: int = 260) -> tuple[ja
 
     Args:
         clean, occluded: embeddings of the same faces, (faces, K).
+        keep: the paper's 260 is for K = 320. From K on, all are kept: no dimension is left free to change.
 
     Returns:
         The loss, and the mask tau (K,) of ones and zeros, through which no gradient flows.
@@ -22,6 +23,8 @@ def fad_loss(clean: jax.Array, occluded: jax.Array, keep: int = 260) -> tuple[ja
     >>> loss, mask = fad_loss(jnp.zeros((1, 3)), jnp.array([[1.0, -9.0, 2.0]]), keep=2)
     >>> float(loss), mask.tolist()
     (3.0, [1.0, 0.0, 1.0])
+    >>> fad_loss(jnp.zeros((1, 3)), jnp.ones((1, 3)), keep=260)[1].tolist()
+    [1.0, 1.0, 1.0]
     """
     change = _change(clean, occluded)
     # K x K comparisons give each dimension's rank; accelerators sort slowly.

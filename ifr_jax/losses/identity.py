@@ -1,5 +1,6 @@
 """Identity losses: classifiers on one softmax, whose classes may be spread over devices."""
 
+from collections.abc import Sequence
 from typing import Any, Literal, Self
 
 import jax
@@ -18,7 +19,7 @@ Kind = Literal[
 _USUAL_MARGINS = {"arcface": 0.5, "adaface": 0.4}
 _FIRST_BLEND = 1000.0  # the lambda that L-softmax and SphereFace anneal from
 _SOFTMAX_DROPOUT = 0.4
-_FORMER_DEFAULTS = {"dropout": _SOFTMAX_DROPOUT}  # of every kind, in runs of formats 1 and 2
+_FORMER_DEFAULTS = {"dropout": _SOFTMAX_DROPOUT, "pooled_lengths": True}  # in runs of formats 1 and 2
 
 
 class ClassifierConfig(Section):
@@ -29,6 +30,7 @@ class ClassifierConfig(Section):
     anneal_rate: float = Field(default=0.12, ge=0)  # their lambda is 1000 / (1 + rate * step) ...
     anneal_floor: float = Field(default=5.0, ge=0)  # ... down to this
     dropout: float = Field(default=_SOFTMAX_DROPOUT, ge=0, lt=1)  # by default 0 for any other kind
+    pooled_lengths: bool = False  # AdaFace measures what the classifier gets: after dropout and FAD's mask
     sample_rate: float = Field(default=1.0, gt=0, le=1)  # Partial FC: the share of the classes that a step uses
 
     @model_validator(mode="before")
@@ -75,6 +77,7 @@ def class_logits(
     is_target: jax.Array,
     step: int | jax.Array = 0,
     lengths: jax.Array | None = None,
+    judged: jax.Array | None = None,
 ) -> jax.Array:
     """Logits (N, C): `|f| |w| cos(theta)`, with either length fixed and a margin on the target as `config` says.
 
@@ -84,6 +87,7 @@ def class_logits(
         is_target: (N, C), marks each face's class.
         step: how far annealing has come.
         lengths: for AdaFace, the running `length_statistics`. By default this batch's.
+        judged: for AdaFace, the `judged_embeddings` (N, K). By default `embeddings`.
     """
     features = config.scale * unit(embeddings) if config.angular else widen(embeddings)
     if config.has_bias:
@@ -92,7 +96,8 @@ def class_logits(
     # because on a CPU XLA fuses the gradient of a broadcast into a kernel as slow as the logits themselves.
     inverse_rows = jnp.matmul(jnp.ones((len(embeddings), 1)), inverse_length(rows).T, precision="highest")
     cosines = unit(embeddings) @ rows.T * inverse_rows
-    target = _with_margin(config, jnp.where(is_target, cosines, 0).sum(1), embeddings, step, lengths)
+    judged = embeddings if judged is None else judged
+    target = _with_margin(config, jnp.where(is_target, cosines, 0).sum(1), judged, step, lengths)
     feature_lengths = config.scale if config.angular else 1 / inverse_length(features)
     return jnp.where(is_target, target[:, None], cosines) * feature_lengths / (1 if config.unit_rows else inverse_rows)
 
@@ -112,6 +117,16 @@ def _with_margin(
             mean, deviation = length_statistics(embeddings) if lengths is None else lengths
             return margins.adaptive(cosine, config.margin, (_lengths(embeddings) - mean) / (deviation + 1e-6))
     return cosine
+
+
+def judged_embeddings(config: ClassifierConfig, branches: Sequence[jax.Array], classified: jax.Array) -> jax.Array:
+    """Those whose lengths AdaFace takes for quality: each face's clean one, for its occluded twin too.
+
+    Args:
+        branches: the embeddings of the clean faces, then of any twins under FAD's mask, which shortens them.
+        classified: the branches one after the other, after dropout, which lengthens them at random.
+    """
+    return classified if config.pooled_lengths else jnp.tile(branches[0], (len(branches), 1))
 
 
 def length_statistics(embeddings: jax.Array) -> jax.Array:

@@ -24,6 +24,8 @@ def parse_config(text: bytes, manifest: Manifest) -> dict[str, Any]:
         raise ValueError("it is cut short")
     if manifest.backbone and values["model"].get("backbone") == manifest.backbone:
         del values["model"]["backbone"]
+    if manifest.format < 3 and values.get("classifier", {}).get("kind") == "adaface":
+        values["classifier"].setdefault("pooled_lengths", True)
     return values
 
 
