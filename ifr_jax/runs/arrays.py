@@ -37,7 +37,7 @@ class StoredArrays:
             for key, holds_array in self._holds_array.items()
             if holds_array
         }
-        self._stores = {key: future.result() for key, future in opening.items()}
+        self._stores: dict[tuple[str, ...], Any] = {key: future.result() for key, future in opening.items()}
 
     def read(self) -> dict:
         """All of them, in NumPy and in nested dicts."""
