@@ -36,6 +36,14 @@ def array_values(item: Any) -> Any:
     return item.values if isinstance(item, _Array) else item
 
 
+def buffer_of(item: Any) -> Any:
+    """The bytes that an unpickled array or view shows whole, or else the item."""
+    item = array_values(item)
+    while (below := item.obj if isinstance(item, memoryview) else getattr(item, "base", None)) is not None:
+        item = below
+    return item
+
+
 def _from_buffer(data: bytes, dtype: _DType, *_: Any) -> np.ndarray:
     return np.frombuffer(data, dtype.plain)
 

@@ -15,6 +15,7 @@ class ColourModel:
 
     def features(self, faces, mirror=True):
         self.seen.extend(faces)
+        self.mirrored = mirror
         return faces[:, 36:76:8, 36:76:8].mean((1, 2), dtype=np.float32) - 128
 
 

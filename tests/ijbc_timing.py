@@ -12,7 +12,7 @@ import numpy as np
 
 from ifr_jax.data.faces import Face
 from ifr_jax.evaluation.benchmarks import evaluate, open_benchmark
-from ifr_jax.evaluation.results import describe
+from ifr_jax.evaluation.describing import describe
 
 FACES, TEMPLATES, PEOPLE, PAIRS, FEATURES = 469_375, 23_124, 3_531, 15_658_489, 512
 random = np.random.default_rng(0)
@@ -50,7 +50,7 @@ def fill(folder):
     pairs = zip(memoryview(first), memoryview(second), strict=True)
     write_list(meta / "ijbc_template_pair_label.txt", "", (f"{a} {b} {a == b % PEOPLE:d}" for a, b in pairs))
     benchmark = open_benchmark(folder)
-    benchmark.faces.read = lambda row: (Face(np.zeros(1), None), "")
+    benchmark.faces.read = lambda row: (Face(np.zeros(1), None), "landmarks")
     evaluate(RandomModel(), benchmark, cache=folder / "cache")
 
 

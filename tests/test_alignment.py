@@ -10,6 +10,7 @@ from ifr_jax.geometry.alignment import align, fit_similarity
 from ifr_jax.geometry.template import FIVE_POINTS
 
 POINTS = posed()
+NAMES = ["mouth_right", "mouth_left", "nose", "right_eye", "left_eye"]
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -46,8 +47,18 @@ def test_68_points_align_by_their_five():
         "7,," + line("a b/1.jpg,train", POINTS, ","),
         line("name", range(10), ",") + line("1.jpg", POINTS, ","),
         line("1.jpg", POINTS + 9) + line("a b/1.jpg", POINTS) + line("c/1.jpg", POINTS + 5),
+        "y5,x5,score,x4,y4,file,x1,y1,x3,y3,x2,y2\n"
+        + "{9},{8},1,{6},{7},1.jpg,{0},{1},{4},{5},{2},{3}".format(*POINTS.flat),
+        "image_id,"
+        + ",".join(f"{name}_{axis}" for name in NAMES for axis in "xy")
+        + "\n"
+        + line("1.jpg", POINTS[::-1], ","),
+        "file x y w h x_re y_re x_le y_le x_nt y_nt x_rcm y_rcm x_lcm y_lcm\n"
+        + line("1.jpg", [1, 2, 3, 4, *POINTS.flat]),
+        ",name,x1,y1,x2,y2,x3,y3,x4,y4,x5,y5\n0,11\n1," + line("1", POINTS, ","),
+        line("0", POINTS, ",")[2:-1] + ",a b/1.jpg",
     ],
-    ids=range(11),
+    ids=range(16),
 )
 def test_landmark_lists_in_their_usual_forms(tmp_path, text):
     listed = read_landmarks(save(tmp_path / "list", text))
@@ -67,13 +78,39 @@ def test_landmark_lists_in_their_usual_forms(tmp_path, text):
         (line("a/1.jpg", POINTS / 250), "in pixels"),
         (line("a/1.jpg", POINTS * 4), "in pixels"),
         (line("b/1.jpg", POINTS), "not in .*list"),
+        ("a/0 1 2 3\n" + line("a/1.jpg", POINTS), "line 1"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_wrong_landmark_list_is_refused(tmp_path, text, message):
     picture = save(tmp_path / "a/1.jpg", encode(photograph(POINTS)))
     with pytest.raises(UserError, match=message):
         list(read_faces([picture], Alignment(save(tmp_path / "list", text))))
+
+
+@pytest.mark.parametrize("name", ["{root}/enrol/Ada/1.jpg", "{root}/enrol/Ada/1", "enrol/Ada/1.jpg"])
+def test_a_listed_file_that_exists_is_that_file_only(tmp_path, name):
+    for folder, content in {"enrol": "one", "copy": "one", "probe": "two"}.items():
+        save(tmp_path / folder / "Ada/1.jpg", content)
+    listed = read_landmarks(save(tmp_path / "list", line(name.format(root=tmp_path), POINTS)))
+    found = [listed.find(tmp_path / folder / "Ada/1.jpg") is not None for folder in ("probe", "enrol", "copy")]
+    assert found == [False, True, True]
+
+
+def test_one_line_does_not_serve_two_pictures(tmp_path):
+    listed = read_landmarks(save(tmp_path / "list", line("1.jpg", POINTS)))
+    assert listed.find(save(tmp_path / "Ada/1.jpg", "one")) is not None
+    with pytest.raises(UserError, match=r"Bo/1\.jpg.*also fits.*Ada/1\.jpg"):
+        listed.find(save(tmp_path / "Bo/1.jpg", "two"))
+
+
+def test_a_folder_with_a_landmark_file_for_each_picture(tmp_path):
+    lines = [f"{x} {y}\r\n" for x, y in POINTS]
+    save(tmp_path / "marks/J._Ada_1_5loc_attri.txt", "".join(lines))
+    np.testing.assert_allclose(read_landmarks(tmp_path / "marks").find("images/J._Ada_1.jpg"), POINTS, atol=0.01)
+    save(tmp_path / "marks/Bo_1_5loc_attri.txt", "".join(lines[:4]))
+    with pytest.raises(UserError, match=r"Bo_1_5loc_attri\.txt has 8"):
+        read_landmarks(tmp_path / "marks")
 
 
 def test_a_full_frame_is_warped_only_if_its_landmarks_ask_for_it(tmp_path):

@@ -8,8 +8,8 @@ from PIL import Image
 from ifr_jax.data.faces import Alignment
 from ifr_jax.errors import UserError
 from ifr_jax.evaluation.benchmarks import evaluate, open_benchmark
+from ifr_jax.evaluation.describing import describe
 from ifr_jax.evaluation.plots import curves_figure
-from ifr_jax.evaluation.results import describe
 from ifr_jax.evaluation.scoring import compare_templates
 from ifr_jax.geometry.template import FIVE_POINTS
 
@@ -57,6 +57,13 @@ def test_ijba_over_ten_splits(ijba, option, scoring):
     assert (expected | {"scoring": scoring, "aligned_by": {"box": 12}}).items() <= figures.items()
     assert (figures["rank_1"], figures["rank_1_deviation"]) == pytest.approx((29 / 30, 0.1))
     assert "12 by box" in describe(figures) and "96.67% +- 10.00" in describe(figures)
+    low, high = figures["intervals"]["rank_1"]
+    assert low < 29 / 30 < high and figures["thresholds"].keys() == {
+        "accuracy",
+        "eer",
+        "tar_at_far_1e-1",
+        "tar_at_far_1e-2",
+    }
 
 
 def test_ijba_protocols_share_the_cache(ijba, tmp_path):
@@ -160,6 +167,14 @@ def test_ijbb_and_ijbc(tmp_path, prefix, galleries):
     assert (expected | {"scoring": "insightface"}).items() <= result.figures.items()
     plain = evaluate(model, open_benchmark(root, scoring="paper"), cache=cache).figures
     assert (plain["scoring"], plain["rank_1"], plain["rank_5"], len(model.seen)) == ("mean", 0, 1, 16)
+
+
+def test_ijbc_natural_occlusion_drops_an_emptied_gallery_template_with_its_probes(tmp_path):
+    labels = pack(tmp_path) / "meta/ijbc_metadata.csv"
+    write(labels, [line[:-1] + "0" if ",img/0.jpg" in line else line for line in labels.read_text().splitlines()])
+    figures = evaluate(ColourModel(), open_benchmark(tmp_path, natural_occlusion=True)).figures
+    assert [figures[name] for name in ("scoring", "pairs", "probes", "rank_1")] == ["mean", 9, 2, 1]
+    assert (figures["people"], figures["people_in_training"], figures["resampled"]) == (4, None, "people")
 
 
 def test_ijbc_natural_occlusion_and_its_curves(tmp_path):

@@ -2,6 +2,10 @@ import json
 import os
 import pickle
 import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,6 +17,8 @@ from ifr_jax.data.faces import Alignment
 from ifr_jax.errors import UserError
 from ifr_jax.evaluation import features
 from ifr_jax.evaluation.benchmarks import evaluate, open_benchmark
+from ifr_jax.evaluation.describing import describe
+from ifr_jax.geometry.template import FIVE_POINTS
 
 MATCHES = [(p, i, p, j) for p in range(4) for i, j in [(1, 2), (1, 3), (2, 3)]]
 MISMATCHES = [(p, i, (p + 1) % 4, i) for p in range(4) for i in (1, 2, 3)]
@@ -22,6 +28,10 @@ LINES = [f"P_{p}\t{i}\t{j}" if p == q else f"P_{p}\t{i}\tP_{q}\t{j}" for p, i, q
 
 def file_of(person, number):
     return f"P_{person}/P_{person}_{number:04}.png"
+
+
+FILES = [(file_of(p, i), file_of(q, j), p == q) for p, i, q, j in PAIRS]
+CSV = [f"{a},{b},{same:d}" for a, b, same in FILES]
 
 
 @pytest.fixture
@@ -51,7 +61,17 @@ def test_a_pair_list_is_scored_and_training_people_are_counted(pairs):
         ["Pairs for testing", "12", *LINES],
         [f"{file_of(p, i)} {file_of(q, j)} {int(p == q)}" for p, i, q, j in PAIRS],
         [f"{file_of(*face)} {3 * (pair[0] == pair[2])}" for pair in PAIRS for face in (pair[:2], pair[2:])],
+        [file_of(*face) for pair in PAIRS for face in (pair[:2], pair[2:])],
+        [",name,imagenum1,imagenum2,", *(f"{n},{line}".replace("\t", ",") for n, line in enumerate(LINES))],
+        ["fold,name1,name2,num1,num2,note", *(f"3,P_{p},P_{q},{i},{j},ok" for p, i, q, j in PAIRS)],
+        [f"{int(same)} {a} {b}" for a, b, same in FILES],
+        ["24 pairs of 4 people", *(f"{a}\t{b}\t{2 * same - 1}" for a, b, same in FILES)],
+        [",first,second,same", *(f"{99 - n},{a},{b},{same}" for n, (a, b, same) in enumerate(FILES))],
+        ["0,1,2", *(f"{a},{b},{same:.1f}" for a, b, same in FILES)],
+        ["masked;b;Label;a", *(f"{n % 2};{a};{same:d};{b}" for n, (a, b, same) in enumerate(FILES))],
+        ["image1,image2,same", *(f"{a},{b},{'same' if same else 'different'}" for a, b, same in FILES)],
     ],
+    ids=range(16),
 )
 def test_other_ways_to_write_a_list_give_the_same_figures(pairs, lines):
     expected = figures_of(pairs)
@@ -67,11 +87,81 @@ def test_other_ways_to_write_a_list_give_the_same_figures(pairs, lines):
         (LINES[:12], "both kinds"),
         ([], "no pairs"),
         ([*LINES, "P_0 1 9"], "P_0_0009"),
+        (["Q 1 x", *LINES], "line 1"),
+        (["a.png,b.png,", "a.png,c.png,?", *CSV], "line 1"),
+        (["Pairs", "first,second,same", "P_0/1,P_0/2,1", *CSV], "line 3"),
+        ([*CSV[:5], "a.png,b,1", *CSV[5:]], "line 6"),
+        ([*CSV, "a.png,b.png,-1"], "line 25: the labels 0 and -1"),
+        ([f"{line},{n % 2}" for n, line in enumerate(CSV)], "column 3 .* and column 4 .* could both"),
+        (["a,b,is_different", *CSV], "seems to mark two people"),
+        ([f"{a} {b}" for a, b, _ in FILES], "no labels"),
+        ([file_of(p, n + 1) for p, n in np.ndindex(4, 3)], "not in SLLFW's blocks"),
     ],
 )
 def test_a_faulty_list_is_refused_on_opening(pairs, lines, message):
     with pytest.raises(UserError, match=message):
         open_benchmark(write(pairs, lines))
+
+
+@pytest.mark.parametrize("name", ["label_first.txt", "minus_one.txt", "pandas.csv", "plain.txt"])
+def test_pair_lists_that_users_bring(shared, name):
+    benchmark = open_benchmark(str(shared / f"cases/lists/pairs_{name}"))
+    assert (benchmark.pairs.same.tolist(), benchmark.who.names) == ([True] * 12 + [False] * 12, set("abcd"))
+
+
+@pytest.mark.parametrize(
+    ("pattern", "people", "seen"),
+    [
+        ("{name}/video{n}/1.png", 4, 1),
+        ("all/group{group}/{name}/{n}.png", 4, 1),
+        ("{name}_000{n}_0000.png", 4, 1),
+        ("{n}_{name}_3{n}_f.png", 4, 1),
+        ("{p}/{n}.png", 4, None),
+        ("n00{p}/{n}.png", 4, None),
+        ("take{n}/{p}{n}.png", None, None),
+    ],
+)
+def test_people_are_named_by_the_part_of_the_path_that_agrees_with_the_labels(tmp_path, pattern, people, seen):
+    def file(p, n):
+        name = pattern.format(name=["Ada_L", "Bo", "Cy", "Di"][p], p=p, n=n, group=p // 2)
+        return write(tmp_path / name, picture(p, n)).relative_to(tmp_path)
+
+    pairs = write(tmp_path / "pairs.txt", [f"{file(p, i)} {file(q, j)} {p == q}" for p, i, q, j in PAIRS])
+    figures = figures_of(pairs, ColourModel(people=["ada l", "Eve"]))
+    assert (figures["people"], figures["people_in_training"]) == (people, seen)
+    assert ("unknown" in describe(figures)) == (seen is None)
+    assert figures_of(pairs, ColourModel(people=None))["people_in_training"] is None
+
+
+def test_cplfw_s_aligned_faces_are_read_unless_its_landmarks_are_given(pairs, tmp_path):
+    shutil.copytree(tmp_path / "images", tmp_path / "aligned images")
+    assert open_benchmark(pairs, alignment=Alignment(crops=True)).reading.endswith("/aligned images")
+    for p, n in np.ndindex(4, 3):
+        write(tmp_path / f"marks/P_{p}_{n + 1:04}_5loc_attri.txt", [f"{x} {y}" for x, y in FIVE_POINTS + 5])
+    benchmark = open_benchmark(pairs, alignment=Alignment(tmp_path / "marks"))
+    assert benchmark.reading.endswith("/images")
+    assert evaluate(ColourModel(), benchmark).figures["aligned_by"] == {"landmarks": 12}
+
+
+def test_a_picture_without_a_face_makes_its_pairs_rejections(pairs, tmp_path, monkeypatch):
+    class MissesOnePicture:
+        def __init__(self, model):
+            pass
+
+        def find(self, image):
+            return [] if tuple(image[0, 0]) == COLOURS[0] else [FIVE_POINTS]
+
+    def figures(**options):
+        benchmark = open_benchmark(pairs, alignment=Alignment(detect=True, **options))
+        return evaluate(ColourModel(), benchmark, cache=str(tmp_path / "cache")).figures
+
+    monkeypatch.setattr("ifr_jax.data.faces.Detector", MissesOnePicture)
+    faceless = [str(tmp_path / "images" / file_of(0, 1))]
+    for found in figures(), figures():  # the second from the cache
+        assert (found["pairs"], found["without_face"], found["pairs_without_face"]) == (24, faceless, 4)
+        assert found["tar_at_far_1e-1"] == 10 / 12 and "4 pairs count as rejections" in describe(found)
+    assert {path.stat().st_mode & 0o777 for path in tmp_path.glob("cache/*/*")} == {0o600}
+    assert (figures(crops=True)["fallbacks"], figures(crops=True)["pairs_without_face"]) == (faceless, 0)
 
 
 def test_a_broken_image_is_named(pairs):
@@ -108,11 +198,14 @@ def test_an_occluder_covers_the_second_face_of_each_pair(pairs):
     model = ColourModel()
     figures_of(write(pairs, ["P_0 1 2", "P_0 1 P_1 1"]), model, occluder="mask")
     assert [(face[0, 0, 2], face[-1, 0, 2]) for face in model.seen] == [(40, 40), (41, 128), (216, 128)]
+    model.seen.clear()
+    assert figures_of(pairs, model, occluder="mask", cover_both=True)["covered"] == "both"
+    assert [face[-1, 0, 2] for face in model.seen] == [128] * 3
 
 
 def test_features_that_are_not_finite_are_refused(pairs):
     model = ColourModel()
-    model.features = lambda faces: np.full((len(faces), 3), np.nan)
+    model.features = lambda faces, mirror: np.full((len(faces), 3), np.nan)
     with pytest.raises(UserError, match="not finite"):
         figures_of(pairs, model)
 
@@ -124,6 +217,7 @@ def test_the_cache_serves_other_lists_and_never_stale_values(pairs, tmp_path):
         return len(model.seen)
 
     assert [embedded(), embedded(), embedded("b")] == [12, 0, 12]
+    assert [embedded(mirror=False), embedded(mirror=False)] == [12, 0]
     assert [embedded(occluder=name) for name in ("mask", "mask", "sunglasses")] == [12, 0, 12]
     write(pairs, LINES[:5:-1])
     assert embedded() == 0
@@ -182,6 +276,16 @@ def test_bin_files_of_every_kind(tmp_path, protocol, image, flags):
     content = pickle.dumps((images, flags([pair[0] == pair[2] for pair in PAIRS])), protocol)
     figures = figures_of(write(tmp_path / "set.bin", content))
     assert (figures["faces"], figures["genuine_pairs"], figures["accuracy"]) == (12, 12, 1)
+    assert (figures["people"], figures["people_in_training"]) == (None, None) and "matching" in figures["resampled"]
+
+
+@pytest.mark.parametrize("protocol", [4, 5])
+def test_an_array_that_a_bin_file_names_again_and_again_is_read_once(tmp_path, protocol):
+    images = [np.zeros(1_000_000, np.uint8) for _ in range(2)] * 50_000
+    path = write(tmp_path / "set.bin", pickle.dumps((images, [True, False] * 25_000), protocol))
+    start = time.process_time()
+    assert len(open_benchmark(path).faces) == 1
+    assert time.process_time() - start < 5  # copying each would take a minute
 
 
 class Calls:
@@ -225,13 +329,13 @@ def test_cfp_has_its_own_folds(tmp_path):
             write(tmp_path / file, picture(person, shade))
         lines = [f"{number} ../{file}" for number, file in enumerate(files, 1)]
         write(tmp_path / f"Protocol/Pair_list_{view[0].upper()}.txt", lines)
-    write(tmp_path / "Data/list_name.txt", ["P 0", "P 1", "P 2", "P 3"])
+    write(tmp_path / "Data/list_name.txt", ["P 0", "P 1", "P 2", "P 3", "P 4"])
     for kind, fold in [(kind, fold) for kind in ("FP", "FF") for fold in range(10)]:
         write(tmp_path / f"Protocol/Split/{kind}/{fold + 1:02}/same.txt", [f"{fold % 4 + 1},{fold % 4 + 1}"])
         write(tmp_path / f"Protocol/Split/{kind}/{fold + 1:02}/diff.txt", ["1,2", "3,4"][: 1 + fold % 2])
     assert np.bincount(open_benchmark(tmp_path).pairs.folds).tolist() == [2, 3] * 5
-    figures = figures_of(tmp_path, ColourModel(people=["P_3"]))
-    assert (figures["faces"], figures["accuracy"], figures["people_in_training"]) == (8, 1, 1)
+    figures = figures_of(tmp_path, ColourModel(people=["P_3", "P_4"]))
+    assert [figures[name] for name in ("faces", "accuracy", "people", "people_in_training")] == [8, 1, 4, 1]
     assert figures_of(tmp_path / "Protocol/Split/FF")["faces"] == 4
     shutil.move(tmp_path / "Data/Images", tmp_path / "aligned")
     assert len(open_benchmark(tmp_path, images=tmp_path / "aligned").faces) == 8
@@ -239,13 +343,14 @@ def test_cfp_has_its_own_folds(tmp_path):
         open_benchmark(tmp_path)
 
 
-def test_ar_pairs_all_its_occluded_faces(tmp_path):
+def test_ar_pairs_the_occluded_faces_of_the_first_sitting(tmp_path):
     names = [["m-001-1", "m-001-8", "M-01-13", "m-1-21"], ["w-001-08", "W-001-26", "w-001-14"]]
     for person, stems in enumerate(names):
         for stem in stems:
             write(tmp_path / "disc" / f"{stem}.bmp", picture(person))
     figures = figures_of(tmp_path)
-    assert [figures[name] for name in ("faces", "pairs", "genuine_pairs", "eer")] == [5, 10, 4, 0]
+    assert [figures[name] for name in ("faces", "pairs", "genuine_pairs", "eer")] == [3, 3, 1, 0]
+    assert (figures["people"], figures["people_in_training"]) == (2, None)
 
 
 def test_what_is_no_benchmark_is_refused(pairs, tmp_path):
@@ -267,3 +372,21 @@ def test_the_command(pairs, tmp_path, monkeypatch):
     figures = json.loads(CliRunner().invoke(app, [*command, *map(str, options)], catch_exceptions=False).stdout)
     assert (figures["pairs"], figures["parts"], figures["occluder"]) == (24, ["eyes", "nose"], "mask")
     assert restricted.seen and (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
+    assert figures["read"].endswith("images") and restricted.mirrored
+    CliRunner().invoke(app, [*command, "--no-mirror"], catch_exceptions=False)
+    assert not model.mirrored
+    face = tmp_path / "images" / file_of(0, 1)
+    with pytest.raises(UserError, match="one of the inputs"):
+        CliRunner().invoke(app, [*command, "--plot", str(face)], catch_exceptions=False)
+    assert face.read_bytes() == picture(0)
+
+
+def test_only_the_rectangle_needs_jax(pairs):
+    code = f"""
+import sys
+from benchmark_fakes import ColourModel
+from ifr_jax.evaluation import benchmarks, describing
+benchmarks.evaluate(ColourModel(), benchmarks.open_benchmark({str(pairs)!r}), occluder="mask")
+assert not {{"jax", "tensorflow_datasets"}} & set(sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", code], check=True, cwd=Path(__file__).parent)

@@ -84,6 +84,23 @@ def test_photographs_are_aligned_and_give_the_template(folders, out):
     np.testing.assert_array_equal(batch.landmarks[1], data.template)
 
 
+def test_fallbacks_and_group_photographs_are_counted_and_listed(tmp_path, out, monkeypatch):
+    class FindsAsManyFacesAsTheRedSays:
+        def __init__(self, model):
+            pass
+
+        def find(self, image):
+            return [posed(shift=(60 - 20 * n, 10)) for n in range(image[0, 0, 0])]
+
+    monkeypatch.setattr("ifr_jax.data.faces.Detector", FindsAsManyFacesAsTheRedSays)
+    for faces in range(3):
+        save(tmp_path / f"in/Ada/{faces}.png", flat((faces, 0, 0), (250, 250), "PNG"))
+    summary = prepare(tmp_path / "in", out, alignment=Alignment(crops=True, detect=True))
+    assert summary.aligned_by == {"fallback": 1, "detector": 1, "several": 1} and "doubtful.txt" in str(summary)
+    crop, group = (out / "doubtful.txt").read_text().splitlines()
+    assert "0.png: no landmarks" in crop and "2.png: face 2 of 2" in group
+
+
 def test_a_landmark_list_of_other_pictures_is_refused(folders, out):
     with pytest.raises(UserError, match="names no picture"):
         prepare(folders, out, alignment=Alignment(save(folders / "list", line("x.jpg", FIVE_POINTS)), crops=True))

@@ -46,4 +46,4 @@ def test_an_emptied_probe_is_skipped_and_an_emptied_mate_is_a_miss():
     search = Search(np.arange(3), np.arange(3), np.arange(3, 6), np.arange(3))
     present = np.array([True, True, False, True, False, True])
     figures = search.among(present).score(scoring.cosines(features, features)).figures
-    assert (figures["probes"], figures["rank_1"]) == (2, 0.5)
+    assert (figures["probes"], figures["rank_1"], figures["rank_10"]) == (2, 0.5, 0.5)

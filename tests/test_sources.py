@@ -14,6 +14,7 @@ from pictures import (
     encode,
     flat,
     has_spots_on_template,
+    line,
     person_folders,
     photograph,
     posed,
@@ -103,11 +104,77 @@ def test_lists_of_path_and_person(tmp_path, text):
         ("1.jpg a\n1.jpg b\n", "also listed"),
         ("1.jpg a\n", "--images"),
         ("\n", "lists no pictures"),
+        ("x/1,a\nx/2.jpg,a\n", "line 1"),
+        ("path,person\nimg1,Ada\nimg2.jpg,Bo\n", "line 2"),
+        ("000001 2880\n000002.jpg 2937\n", "line 1"),
+        ("first,Ada\nsecond.jpg,Ada\n", "line 1"),
+        (",path\n0,a/1.jpg\n1,a/2.jpg\n2,b/1.jpg\n", "no column for the person"),
+        ("1.jpg,a,x\n2.jpg,a,y\n3.jpg,b,y\n", r"column 2 \(such as a\) and column 3 \(such as x\) could both"),
+        ("file,label,name\n1.jpg,0,x\n2.jpg,0,y\n3.jpg,1,y\n", r"\(name\) and column 2 \(label\)"),
     ],
 )
 def test_an_unclear_list_is_refused(tmp_path, text, message):
     with pytest.raises(UserError, match=message):
         read_list(save(tmp_path / "list", text))
+
+
+def test_a_first_row_that_names_a_picture_but_for_its_suffix_is_no_header(tmp_path):
+    tree(tmp_path, "ada.jpg bo.jpg")
+    with pytest.raises(UserError, match="line 1"):
+        read_list(save(tmp_path / "list", "ada,Ada\nbo.jpg,Bo\n"))
+    assert list(read_list(save(tmp_path / "list", "Datei,Wer\nbo.jpg,Bo\n")).people) == ["Bo"]
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "column"),
+    [
+        ("id,image,person_id", "{n},{path},{who}", 3),
+        ("id,image,who is it", "{n},{path},{who}", 3),
+        (",path,label,age", "{key},{path},{who}.0,3{odd}", 3),
+        ("name,class,file", "x{n},{who},{path}", 2),
+        ("Subject;Label;Path", "{who};{odd};{path}", 1),
+        ("", "{key}\t{who}.000000\t{path}", 2),
+        ("", "1\t{path}\t{who}", 3),
+        ("", "{n} {path} {who}", 3),
+        ("", "{path} {who} 0.9{odd}", 2),
+        ("", "{path},{split},{who}", 3),
+        ("path person", "{key} {path} {who}", 3),
+    ],
+)
+def test_the_person_s_column_is_found_among_others(tmp_path, header, row, column):
+    paths = [f"{n // 3}/{n}.jpg" for n in range(6)]
+    cells = [
+        {"n": n, "key": n * 5 % 7, "who": n // 3, "odd": n % 2, "split": ["train", "val"][n % 2]} for n in range(6)
+    ]
+    lines = [row.format(path=path, **values) for path, values in zip(paths, cells, strict=True)]
+    source = read_list(save(tree(tmp_path, " ".join(paths)) / "list", "\n".join([header, *lines])))
+    assert {name: len(found) for name, found in source.people.items()} == {"0": 3, "1": 3}
+    assert f"column {column}" in source.origin
+
+
+def test_the_user_can_choose_the_column(tmp_path):
+    listed = save(tree(tmp_path, "1.jpg 2.jpg") / "list", "file,label,name\n1.jpg,0,x\n2.jpg,0,y\n")
+    assert [list(read_list(listed, None, column).people) for column in ("Name", 2)] == [["x", "y"], ["0"]]
+    with pytest.raises(UserError, match="choose from column 2"):
+        read_list(listed, None, "age")
+
+
+@pytest.mark.parametrize("name", ["row_number.csv", "im2rec.lst", "insightface.lst"])
+def test_lists_that_users_bring(shared, name):
+    assert list(map(len, read_list(shared / f"cases/lists/people_{name}").people.values())) == [3] * 4
+
+
+def test_celeba_s_own_files(tmp_path, out):
+    root, marks = tmp_path / "CelebA", "3\n" + " ".join(TinyFaces.POINTS) + "\n"
+    for n in range(3):
+        save(root / f"Img/img_align_celeba/{n:06}.jpg", encode(photograph(posed(angle=0.1 * n))))
+        marks += line(f"{n:06}.jpg", posed(angle=0.1 * n), "  ")
+    save(root / "Anno/identity_CelebA.txt", "000000.jpg 700\n000001.jpg 12\n000002.jpg 700\n")
+    with pytest.raises(UserError, match="lacks list_landmarks_align_celeba"):
+        prepare(root, out)
+    save(root / "Anno/list_landmarks_align_celeba.txt", marks)
+    prepare(root, out)
+    check_tiny_faces(out, ["12", "700"])
 
 
 def test_a_list_finds_its_pictures_elsewhere_and_reports_the_missing(tmp_path, out):
@@ -228,6 +295,18 @@ def test_a_tfds_set_by_name_and_by_folder(tfds_home, tmp_path, out):
     for fields, message in [(TfdsFields(identity="x"), "--identity-feature.*who"), (TfdsFields("x"), "--split")]:
         with pytest.raises(UserError, match=message):
             prepare(folder, tmp_path / "none", fields=fields)
+
+
+def test_what_would_fail_after_a_download_is_refused_before(tfds_home, out, monkeypatch):
+    monkeypatch.setattr(TinyFaces, "download_and_prepare", lambda *_, **__: pytest.fail("it would download"))
+    with pytest.raises(UserError, match="--identity-feature"):
+        prepare("tfds:tiny_faces", out, fields=TfdsFields(identity="x"))
+    builder = TinyFaces()
+    monkeypatch.setattr(TinyFaces, "name", "celeb_a")
+    monkeypatch.setattr(tfds, "builder", lambda name: builder)
+    monkeypatch.setattr("ifr_jax.data.sources.tfds_sets.find_spec", lambda module: None)
+    with pytest.raises(UserError, match=r"bs4.*nothing was downloaded.*identity_CelebA"):
+        prepare("celeb_a", out)
 
 
 def test_a_tfds_set_in_tfrecord_form(tfds_home, tmp_path, out):

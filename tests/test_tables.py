@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from pictures import save
 
-from ifr_jax.data.people import read_people
+from ifr_jax.data.people import count_in_training, read_people
 from ifr_jax.data.tables import Row, read_rows
 from ifr_jax.errors import UserError
 
@@ -46,10 +46,31 @@ def test_an_unreadable_list_is_named(tmp_path):
     [
         ("2\nAda_L\t3\nBo C\t1\n", {"Ada_L", "Bo C"}, []),
         ("2\n7\nBo C\n", {"2", "7", "Bo C"}, []),
-        ("name,faces\n7,2\nNobody,1\n", {"7"}, ["name faces", "Nobody"]),
+        ("name,faces\n7,2\nNobody,1\n", {"7"}, ["Nobody"]),
+        (",name,faces\n2,Ada_L,7\n7,Bo C,2\n", {"Ada_L", "Bo C"}, []),
+        ("count;Person\n7;2\n", {"2"}, []),
+        ("Bo C 7\nAda_L 2\n", {"Ada_L", "Bo C"}, []),
         ("Zoe\u0308\n", {"Zoë"}, []),
     ],
 )
 def test_lists_of_people(tmp_path, text, found, missing):
     known = ["Ada_L", "Bo C", "2", "7", "Zoë"]
     assert read_people(save(tmp_path / "people", text), known) == (found, missing)
+
+
+@pytest.mark.parametrize(
+    ("names", "trained_on", "count"),
+    [
+        (["Ada_L", "Zoë", "Bo"], ["ada l", "Zoe\u0308", "Cy"], 2),
+        (["Ada"], ["Bo"], 0),
+        (["s1", "s2"], ["s3"], 0),
+        (["Ada"], None, None),
+        (["Ada"], [], None),
+        ([], ["Ada"], None),
+        (["Ada"], ["0", "1"], None),
+        (["0", "1"], ["0", "1", "2"], None),
+        (["Ada"], ["m.0107_f", "m.01b7h8"], None),
+    ],
+)
+def test_who_was_in_the_training_set_is_counted_only_where_it_can_be_known(names, trained_on, count):
+    assert count_in_training(names, trained_on) == count

@@ -5,7 +5,8 @@ import typer
 
 from ifr_jax.cli.alignment import CropsOption, DetectOption, DetectorOption, LandmarksOption
 from ifr_jax.cli.options import PartOption, RunArgument, load_model
-from ifr_jax.cli.output import FIGURE_SUFFIXES, JsonFlag, check_suffix, save_figure, show
+from ifr_jax.cli.output import FIGURE_SUFFIXES, JsonFlag, save_figure, show
+from ifr_jax.files import check_output
 
 
 def evaluate(
@@ -20,15 +21,17 @@ def evaluate(
     detector: DetectorOption = None,
     occluder: Annotated[
         Literal["rectangle", "mask", "sunglasses"] | None,
-        typer.Option(help="Cover one face of each pair, or every face of a template."),
+        typer.Option(help="Cover the second face of each pair, or every face of a template."),
     ] = None,
+    cover_both: Annotated[bool, typer.Option("--cover-both", help="Cover both faces of each pair.")] = False,
     part: PartOption = None,
+    mirror: Annotated[bool, typer.Option(help="Embed each face together with its mirror image.")] = True,
     natural_occlusion: Annotated[
         bool, typer.Option("--natural-occlusion", help="IJB: only the faces labelled as occluded.")
     ] = False,
     scoring: Annotated[
         Literal["insightface", "paper"] | None,
-        typer.Option(help="IJB: how templates are compared. Default: paper for A, insightface for B and C."),
+        typer.Option(help="IJB: how templates are compared. Default: insightface for all of B or C, else paper."),
     ] = None,
     plot: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Draw the ROC and CMC curves into this file.")
@@ -36,11 +39,13 @@ def evaluate(
     cache: Annotated[bool, typer.Option(help="Keep the embeddings for the next evaluation.")] = True,
     as_json: JsonFlag = False,
 ) -> None:
-    """Measure a run on a benchmark: accuracy, EER, TAR at FAR and ranks."""
-    check_suffix(plot, *FIGURE_SUFFIXES)
+    """Measure a model on a benchmark: accuracy, EER, TAR at FAR and ranks."""
+    if plot:
+        check_output(plot, FIGURE_SUFFIXES)
     from ifr_jax.cache import cache_folder
     from ifr_jax.data.faces import Alignment
-    from ifr_jax.evaluation import benchmarks, results
+    from ifr_jax.evaluation import benchmarks
+    from ifr_jax.evaluation.describing import describe
 
     opened = benchmarks.open_benchmark(
         benchmark,
@@ -49,11 +54,13 @@ def evaluate(
         scoring=scoring,
         natural_occlusion=natural_occlusion,
     )
+    if plot:
+        check_output(plot, inputs=[benchmark, *getattr(opened.faces, "files", ())])
     model = load_model(run, part)
     folder = cache_folder("embeddings") if cache else None
-    result = benchmarks.evaluate(model, opened, occluder=occluder, cache=folder)
-    figures = result.figures | ({"parts": part} if part else {})
-    show(figures, results.describe(figures), as_json)
+    result = benchmarks.evaluate(model, opened, occluder=occluder, cover_both=cover_both, mirror=mirror, cache=folder)
+    figures = result.figures | {"read": opened.reading} | ({"parts": part} if part else {})
+    show(figures, describe(figures), as_json)
     if plot:
         from ifr_jax.evaluation.plots import curves_figure
 

@@ -23,6 +23,9 @@ def prepare(
     min_faces: Annotated[int, Option(min=1, metavar="N", help="Leave out people with fewer faces.")] = 1,
     max_skipped: Annotated[float | None, Option(min=0, max=1, metavar="SHARE", help=_SKIPPED)] = None,
     images: Annotated[Path | None, Option(metavar="DIR", help="Where a list's paths start.")] = None,
+    person_column: Annotated[
+        str | None, Option(metavar="COLUMN", help="The person's heading or number in a list.")
+    ] = None,
     person_level: Annotated[list[int] | None, Option(min=1, metavar="N", help=_LEVEL)] = None,
     no_names: Annotated[bool, Option("--no-names", help="The folders in SOURCE are not people.")] = False,
     split: Annotated[str, Option(metavar="NAME", help="tfds: the split.")] = "train",
@@ -43,6 +46,7 @@ def prepare(
         people=people,
         min_faces=min_faces,
         images=images,
+        person_column=person_column,
         person_level=person_level or (),
         named=not no_names,
         fields=TfdsFields(split, image_feature, identity_feature, landmark_feature),

@@ -21,15 +21,20 @@ from ifr_jax.data.parallel import parallel_map
 from ifr_jax.data.people import read_people
 from ifr_jax.data.prepared import open_prepared
 from ifr_jax.data.sources.opening import asks_for_lfw, open_source
-from ifr_jax.data.sources.source import Source, TfdsFields
+from ifr_jax.data.sources.source import Layout, Source, TfdsFields
 from ifr_jax.data.staging import staged
-from ifr_jax.data.summary import CONTACT_SHEET, SKIPPED_LIST, Summary, printable
+from ifr_jax.data.summary import CONTACT_SHEET, DOUBTFUL_LIST, SKIPPED_LIST, Summary
+from ifr_jax.data.tally import FALLBACK, SEVERAL, printable, way_of
 from ifr_jax.data.writer import StoredFace, Writer
 from ifr_jax.errors import UserError
 from ifr_jax.files import AnyPath, as_path, check_writable
 from ifr_jax.geometry.template import FACE_SIZE
 
 _JPEG_QUALITY = 95
+_DOUBTS = {
+    FALLBACK: "{face.name}: no landmarks were found, so it was taken as a crop",
+    SEVERAL: "{face.name}: face {face.number} of {face.count}, from the left, was taken",
+}
 _HOPELESS = 200  # faults before the first good picture
 
 
@@ -41,6 +46,7 @@ def prepare(
     people: AnyPath | None = None,
     min_faces: int = 1,
     images: AnyPath | None = None,
+    person_column: str | int | None = None,
     person_level: int | Sequence[int] = (),
     named: bool = True,
     fields: TfdsFields = TfdsFields(),  # noqa: B008
@@ -50,10 +56,11 @@ def prepare(
 
     Args:
         source: person folders, a folder of pictures without names, a list of path and person, RecordIO,
-            a tfds folder, or the string "lfw", "celeb_a" or "tfds:NAME", which download.
+            CelebA's folder, a tfds folder, or the string "lfw", "celeb_a" or "tfds:NAME", which download.
         people: a list of the people to keep.
         min_faces: people with fewer good faces are left out.
         images: where a list's relative paths start, if not beside it.
+        person_column: the heading, or the number from 1, of the list's column that names the person.
         person_level: which of a picture's folders names the person, counted from 1 below `source`; or several.
         named: if False, the folders in `source` are not people.
         fields: where a tfds source keeps what.
@@ -70,7 +77,7 @@ def prepare(
         alignment = Alignment(detect=True)
     with staged(out) as folder, closing(Writer(folder)) as writer:
         aligner = Aligner(alignment)
-        everyone = open_source(source, out.parent, images, fields, levels, named)
+        everyone = open_source(source, out.parent, Layout(images, person_column, levels, named), fields)
         if not everyone.people:
             raise UserError(f"{source} holds no pictures: check the path")
         chosen = _choose(everyone, people, min_faces)
@@ -82,8 +89,9 @@ def prepare(
         counts = writer.finish(chosen.named).counts
         draw_contact_sheet(open_prepared(folder), folder / CONTACT_SHEET)
         skipped = [*everyone.strays, *faults]
-        if skipped:
-            (folder / SKIPPED_LIST).write_text("".join(printable(str(fault)) + "\n" for fault in skipped), "utf-8")
+        for name, lines in (SKIPPED_LIST, list(map(str, skipped))), (DOUBTFUL_LIST, writer.doubts):
+            if lines:
+                (folder / name).write_text("".join(printable(line) + "\n" for line in lines), "utf-8")
     return Summary(
         out=str(out),
         read=chosen.origin,
@@ -92,6 +100,7 @@ def prepare(
         people=len(counts),
         faces_per_person={"min": min(counts), "median": float(np.median(counts)), "max": max(counts)},
         with_landmarks=writer.with_landmarks,
+        aligned_by=dict(writer.ways),
         skipped=len(skipped),
         reasons=dict(Counter(fault.reason for fault in skipped).most_common()),
         left_out=len(everyone) - sum(counts) - len(faults),
@@ -157,11 +166,11 @@ def _store(source: Source, aligner: Aligner, key: Any) -> StoredFace | PictureEr
         plain = _decode_plain_crop(encoded)
         face = aligner.face(decode_image(encoded, name) if plain is None else plain, name, landmarks)
     except PictureError as fault:
-        fault.__traceback__ = fault.__context__ = fault.__cause__ = None  # their frames hold the picture
-        return fault
+        return fault.detached()
     if face.image is not plain:
         encoded = simplejpeg.encode_jpeg(face.image, _JPEG_QUALITY, colorsubsampling="420")
-    return StoredFace(encoded, face.landmarks)
+    way = way_of(face)
+    return StoredFace(encoded, face.landmarks, way, _DOUBTS.get(way, "").format(face=face))
 
 
 def _decode_plain_crop(encoded: bytes) -> np.ndarray | None:

@@ -2,16 +2,13 @@
 
 from dataclasses import dataclass
 
-CONTACT_SHEET, SKIPPED_LIST = "contact_sheet.png", "skipped.txt"
+from ifr_jax.data.tally import FALLBACK, SEVERAL, describe_ways, printable
+
+CONTACT_SHEET, SKIPPED_LIST, DOUBTFUL_LIST = "contact_sheet.png", "skipped.txt", "doubtful.txt"
 _UNNAMED = (
     "These faces have no names, so each is a class of its own. They serve `ifr convert`, but not training a "
     "classifier or calibrating: for those, arrange the pictures as SOURCE/PERSON/x.jpg."
 )
-
-
-def printable(text: str) -> str:
-    """One line in which a file's name cannot steer the terminal."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
 @dataclass(frozen=True)
@@ -23,6 +20,7 @@ class Summary:
     people: int  # without names, as many as faces
     faces_per_person: dict[str, float]  # min, median, max
     with_landmarks: int
+    aligned_by: dict[str, int]  # how many faces were aligned in each of `tally.WAYS`
     skipped: int  # faulty pictures
     reasons: dict[str, int]  # how many were skipped for each reason
     left_out: int  # pictures of people who were not asked for
@@ -36,7 +34,10 @@ class Summary:
             f"  read              {self.read}",
             *([f"  faces per person  {spread}"] if self.named else []),
             f"  with landmarks    {self.with_landmarks:,}",
+            f"  alignment         {describe_ways(self.aligned_by)}",
         ]
+        if doubtful := self.aligned_by.get(FALLBACK, 0) + self.aligned_by.get(SEVERAL, 0):
+            lines.append(f"  doubtful          {doubtful:,}, listed in {self.out}/{DOUBTFUL_LIST}")
         if self.left_out:
             lines.append(f"  left out          {self.left_out:,}, by --people or --min-faces")
         listed = f", listed in {self.out}/{SKIPPED_LIST}" if self.skipped else ""

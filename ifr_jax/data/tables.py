@@ -1,4 +1,4 @@
-"""The one reader of text lists, however they were saved."""
+"""The rows and cells of a text list, however it was saved."""
 
 import csv
 import re
@@ -21,7 +21,7 @@ def read_rows(path: str | Path) -> list[Row]:
     """The rows of a UTF-8 list separated by tabs, semicolons, commas or spaces.
 
     Cells are unquoted and stripped. Empty rows, `# comments` and empty cells at the end of a row are dropped.
-    Titles and headers are left to the caller, who knows what a row of data looks like.
+    Titles and headers stay: `columns.Table` tells them from data.
     """
     return list(iter_rows(path))
 

@@ -22,6 +22,8 @@ _FACES_PER_SHARD = 100_000
 class StoredFace(NamedTuple):
     jpeg: bytes
     landmarks: np.ndarray | None
+    way: str  # how it was aligned
+    doubt: str = ""  # why it may not be its person's aligned face
 
 
 class Writer:
@@ -29,6 +31,8 @@ class Writer:
 
     def __init__(self, folder: Path) -> None:
         self.counts: dict[str, int] = {}
+        self.ways: Counter[str] = Counter()
+        self.doubts: list[str] = []
         self._folder = folder
         self._names = tfds.core.ShardedFileTemplate(
             folder, "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_INDEX}", _NAME, "train", "array_record"
@@ -48,6 +52,8 @@ class Writer:
         for face in faces:
             self._add_face(face, label)
             count += 1
+            self.ways[face.way] += 1
+            self.doubts += filter(None, [face.doubt])
         self.counts[name] = count
 
     def close(self) -> None:

@@ -1,7 +1,6 @@
 """Features on disk, face by face, so that protocols share them and an interrupted evaluation resumes."""
 
 import hashlib
-import tempfile
 import zipfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -10,9 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ifr_jax.errors import UserError
+from ifr_jax.files import replacing
 
 # Raise this when decoding, alignment or an occluder changes what the model is shown.
-FORMAT = 1
+FORMAT = 2
 
 
 class Embedded(NamedTuple):
@@ -47,9 +47,8 @@ class FeatureCache:
     def store(self, keys: Sequence[str], embedded: Embedded) -> None:
         try:
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # embeddings identify people
-            with tempfile.NamedTemporaryFile(dir=self.folder, suffix=".partial", delete=False) as file:
+            with replacing(self.folder / f"{digest(keys)}.npz", private=True) as file:
                 np.savez(file, keys=np.array(keys, "S"), **embedded._asdict())
-            Path(file.name).replace(self.folder / f"{digest(keys)}.npz")
         except OSError as error:
             remedy = "Set XDG_CACHE_HOME to another folder, or use --no-cache."
             raise UserError(f"Cannot write the cache {self.folder}: {error.strerror}. {remedy}") from error

@@ -70,10 +70,16 @@ def ten_folds(same: ArrayLike) -> np.ndarray:
     return folds
 
 
-def ten_fold_accuracy(scores: ArrayLike, same: ArrayLike, folds: ArrayLike | None = None) -> np.ndarray:
-    """Each fold's accuracy at the threshold that is best on the other folds, as InsightFace has it."""
+class TenFold(NamedTuple):
+    accuracies: np.ndarray  # of each fold
+    thresholds: np.ndarray  # each fold's, as a cosine: the best on the other folds
+    right: np.ndarray  # whether each pair was decided rightly
+
+
+def ten_fold(scores: ArrayLike, same: ArrayLike, folds: ArrayLike | None = None) -> TenFold:
+    """InsightFace's protocol: each fold is judged at the threshold that is best on the others."""
     scores, same = _checked(scores, same)
-    _, fold = np.unique(ten_folds(same) if folds is None else folds, return_inverse=True)
+    fold = ten_folds(same) if folds is None else np.unique(folds, return_inverse=True)[1]
     distances = np.maximum(2 - 2 * scores.astype(np.float64), 0)
 
     def count_right(members: np.ndarray) -> np.ndarray:
@@ -83,7 +89,28 @@ def ten_fold_accuracy(scores: ArrayLike, same: ArrayLike, folds: ArrayLike | Non
 
     right = np.stack([count_right(fold == index) for index in range(fold.max() + 1)])
     best_elsewhere = (right.sum(0) - right).argmax(1)
-    return right[np.arange(len(right)), best_elsewhere] / np.bincount(fold)
+    accuracies, limits = (
+        right[np.arange(len(right)), best_elsewhere] / np.bincount(fold),
+        _SQUARED_DISTANCES[best_elsewhere],
+    )
+    return TenFold(accuracies, 1 - limits / 2, (distances < limits[fold]) == same)
+
+
+def ten_fold_accuracy(scores: ArrayLike, same: ArrayLike, folds: ArrayLike | None = None) -> np.ndarray:
+    """Each fold's accuracy at the threshold that is best on the other folds, as InsightFace has it."""
+    return ten_fold(scores, same, folds).accuracies
+
+
+def threshold_at_far(scores: ArrayLike, same: ArrayLike, far: ArrayLike) -> np.ndarray:
+    """The lowest threshold at which the false accept rate is at most `far`, if a match scores above it.
+
+    >>> float(threshold_at_far([0.9, 0.4, 0.5, 0.1], [True, True, False, False], far=0.4))
+    0.5
+    """
+    scores, same = _checked(scores, same)
+    descending = np.sort(scores[~same])[::-1]
+    allowed = np.floor(np.multiply(far, len(descending)) + 1e-6).astype(int)
+    return descending[np.minimum(allowed, len(descending) - 1)]
 
 
 def cmc(scores: ArrayLike, probe_people: ArrayLike, gallery_people: ArrayLike) -> np.ndarray:
@@ -92,13 +119,21 @@ def cmc(scores: ArrayLike, probe_people: ArrayLike, gallery_people: ArrayLike) -
     The search is closed-set: probes of people who are not in the gallery are left out. A tie counts against
     the probe, so that a model that gives every face the same embedding finds nobody.
     """
+    return cmc_of_ranks(mate_ranks(scores, probe_people, gallery_people), np.shape(scores)[1])
+
+
+def mate_ranks(scores: ArrayLike, probe_people: ArrayLike, gallery_people: ArrayLike) -> np.ndarray:
+    """The place, from 1, of each probe's person in its search; 0 for those who are not in the gallery."""
     scores, mates = np.asarray(scores), np.equal.outer(probe_people, gallery_people)
     enrolled = mates.any(1)
     if not enrolled.any() or not np.isfinite(scores).all():
         raise ValueError("A search needs finite scores, and a probe whose person is in the gallery.")
     best_mate = scores.max(1, where=mates, initial=-np.inf, keepdims=True)
-    strangers_ahead = ((scores >= best_mate) & ~mates).sum(1)[enrolled]
-    return np.bincount(strangers_ahead, minlength=scores.shape[1]).cumsum() / enrolled.sum()
+    return np.where(enrolled, 1 + ((scores >= best_mate) & ~mates).sum(1), 0)
+
+
+def cmc_of_ranks(ranks: np.ndarray, gallery_size: int) -> np.ndarray:
+    return np.bincount(ranks, minlength=gallery_size + 1)[1 : gallery_size + 1].cumsum() / np.count_nonzero(ranks)
 
 
 def _runs(count: int) -> np.ndarray:

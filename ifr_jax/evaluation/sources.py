@@ -10,29 +10,39 @@ from typing import Protocol
 import numpy as np
 
 from ifr_jax.data.faces import Aligner, Alignment, Face
-from ifr_jax.data.images import PictureError, decode_image, read_file
+from ifr_jax.data.images import NoFaceError, PictureError, decode_image, read_file
+from ifr_jax.data.tally import way_of
 from ifr_jax.evaluation.cache import digest
 from ifr_jax.geometry.alignment import align, fit_to_frame
+from ifr_jax.geometry.template import FACE_SIZE
+
+NO_FACE = "no face found"
 
 
 class FaceSource(Protocol):
     def __len__(self) -> int: ...
 
+    def name(self, row: int) -> str: ...
+
     def identity(self, row: int) -> object:
         """Plain values that change whenever this face would, found without decoding it."""
 
     def read(self, row: int) -> tuple[Face, str]:
-        """The aligned face, and the way it was aligned if the source counts those. Threads may call this."""
+        """The aligned face, and the way it was aligned, or a black one and `NO_FACE`. Threads may call this."""
 
 
 class ImageFiles:
     """One face in each file, aligned as the user says."""
 
     def __init__(self, files: Sequence[str], alignment: Alignment) -> None:
-        self.files, self.aligner, self.setting = files, Aligner(alignment), _setting(alignment)
+        self.files, self.aligner = files, Aligner(alignment)
+        self.setting = _setting(self.aligner)
 
     def __len__(self) -> int:
         return len(self.files)
+
+    def name(self, row: int) -> str:
+        return self.files[row]
 
     def identity(self, row: int) -> object:
         file = self.files[row]
@@ -40,7 +50,7 @@ class ImageFiles:
         return file, status.st_size, status.st_mtime_ns, status.st_ctime_ns, self.setting
 
     def read(self, row: int) -> tuple[Face, str]:
-        return self.aligner.read(Path(self.files[row])), ""
+        return _aligned(self.aligner, read_file(self.files[row]), self.files[row])
 
 
 class MarkedFaces(ImageFiles):
@@ -54,7 +64,7 @@ class MarkedFaces(ImageFiles):
         return super().identity(row), self.landmarks[row].tobytes()
 
     def read(self, row: int) -> tuple[Face, str]:
-        return Face(*align(_decode(self.files[row]), self.landmarks[row])), ""
+        return Face(*align(_decode(self.files[row]), self.landmarks[row])), "landmarks"
 
 
 class BoxedFaces(ImageFiles):
@@ -90,25 +100,35 @@ class EncodedImages:
     """The images inside the file `path`."""
 
     def __init__(self, path: Path, images: Sequence[bytes], alignment: Alignment) -> None:
-        self.path, self.images = path, images
-        self.aligner, self.setting = Aligner(alignment), _setting(alignment)
+        self.path, self.images, self.aligner = path, images, Aligner(alignment)
+        self.setting = _setting(self.aligner)
 
     def __len__(self) -> int:
         return len(self.images)
+
+    def name(self, row: int) -> str:
+        return f"{self.path}, distinct image {row + 1}"
 
     def identity(self, row: int) -> object:
         return hashlib.blake2b(self.images[row]).digest(), self.setting
 
     def read(self, row: int) -> tuple[Face, str]:
-        name = f"{self.path}, distinct image {row + 1}"
-        return self.aligner.face(decode_image(self.images[row], name), name), ""
+        return _aligned(self.aligner, self.images[row], self.name(row))
 
 
-def _setting(alignment: Alignment) -> str:
-    contents = [
-        file and hashlib.blake2b(file.read_bytes()).digest() for file in (alignment.landmarks, alignment.detector)
-    ]
-    return digest(contents, alignment.crops, alignment.detect)
+def _aligned(aligner: Aligner, encoded: bytes, name: str) -> tuple[Face, str]:
+    try:
+        face = aligner.face(decode_image(encoded, name), name)
+    except NoFaceError:
+        return Face(np.zeros((FACE_SIZE, FACE_SIZE, 3), np.uint8)), NO_FACE
+    return face, way_of(face)
+
+
+def _setting(aligner: Aligner) -> str:
+    alignment, listed = aligner.alignment, aligner.listed
+    detector = alignment.detector and hashlib.blake2b(Path(alignment.detector).read_bytes()).digest()
+    landmarks = listed and (listed.names, hashlib.blake2b(listed.points.tobytes()).digest())
+    return digest(landmarks, detector, alignment.crops, alignment.detect)
 
 
 def _decode(file: str) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,6 +33,15 @@ class Source:
 
     def __len__(self) -> int:
         return sum(map(len, self.people.values()))
+
+
+class Layout(NamedTuple):
+    """What the user says about a folder or a list."""
+
+    images: Path | None = None  # where a list's relative paths start
+    person_column: str | int | None = None
+    person_levels: Sequence[int] = ()
+    named: bool = True
 
 
 @dataclass(frozen=True)

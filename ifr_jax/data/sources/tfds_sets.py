@@ -5,6 +5,7 @@ import sys
 from array import array
 from collections import defaultdict
 from contextlib import redirect_stdout
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from tensorflow_datasets.proto import tf_example_pb2
 from tqdm import tqdm
 
 from ifr_jax.data.landmarks import as_points
+from ifr_jax.data.sources import celeba
 from ifr_jax.data.sources.source import Picture, Source, TfdsFields
 from ifr_jax.errors import UserError
 
@@ -22,18 +24,47 @@ _CELEB_A_POINTS = ("lefteye", "righteye", "nose", "leftmouth", "rightmouth")
 _USUAL_LANDMARKS = (["landmarks"], [f"landmarks/{point}_{axis}" for point in _CELEB_A_POINTS for axis in "xy"])
 
 
-def build_tfds(name: str) -> Path:
+def build_tfds(name: str, fields: TfdsFields) -> Path:
     """The folder of a data set in tfds's catalogue, which tfds downloads and builds unless it has."""
     try:
         with redirect_stdout(sys.stderr):
             builder = tfds.builder(name)
             if not builder.is_prepared():
+                _check_before_download(builder, fields)
                 config = tfds.download.DownloadConfig(try_download_gcs=False)
                 builder.download_and_prepare(download_config=config, file_format="array_record")
+    except UserError:
+        raise
     except Exception as error:  # each data set's builder fails in its own ways
         cause = str(error).strip().partition("\n")[0]
         raise UserError(f"tfds cannot build {name} ({cause}): give the folder of a built copy") from error
     return Path(builder.data_dir)
+
+
+def _check_before_download(builder: Any, fields: TfdsFields) -> None:
+    """tfds opens its catalogue's archives with TensorFlow, and reaches Google Drive with bs4, but declares neither."""
+    is_celeba = builder.name == "celeb_a"
+    needs = ["tensorflow"] * type(builder).__module__.startswith("tensorflow_datasets.") + ["bs4"] * is_celeba
+    if lacking := [module for module in needs if not find_spec(module)]:
+        other = f"a folder with CelebA's own {', '.join(celeba.FILES)}" if is_celeba else "the folder of a built copy"
+        raise UserError(
+            f"tfds needs {' and '.join(lacking)} to build {builder.name}, so nothing was downloaded: "
+            f"give {other}, or `pip install {' '.join(lacking)}`"
+        )
+    _choose_features(_flatten(builder.info.features), fields, builder.name)
+
+
+def _choose_features(features: dict[str, Any], fields: TfdsFields, source: object) -> tuple[str, list[str]]:
+    """The names of the identity and of the landmarks."""
+    identity = fields.identity or next((name for name in _USUAL_IDENTITIES if name in features), "identity")
+    usual = next((names for names in _USUAL_LANDMARKS if set(names) <= set(features)), [])
+    landmarks = fields.landmarks.split(",") if fields.landmarks else usual
+    for option, names in [("image", [fields.image]), ("identity", [identity]), ("landmark", landmarks)]:
+        for name in set(names) - set(features):
+            raise UserError(f"{source} has no {name!r}: give --{option}-feature one of {', '.join(features)}")
+    if not isinstance(features[fields.image], tfds.features.Image):
+        raise UserError(f"{fields.image!r} of {source} is not a picture: give another --image-feature")
+    return identity, landmarks
 
 
 def read_tfds(folder: Path, fields: TfdsFields) -> Source:
@@ -43,14 +74,7 @@ def read_tfds(folder: Path, fields: TfdsFields) -> Source:
     except Exception as error:  # from JSON, protobuf or tfds
         raise UserError(f"tfds cannot open {folder} ({error}): build or copy the data set again") from error
     features = _flatten(builder.info.features)
-    identity = fields.identity or next((name for name in _USUAL_IDENTITIES if name in features), "identity")
-    usual = next((names for names in _USUAL_LANDMARKS if set(names) <= set(features)), [])
-    landmarks = fields.landmarks.split(",") if fields.landmarks else usual
-    for option, names in [("image", [fields.image]), ("identity", [identity]), ("landmark", landmarks)]:
-        for name in set(names) - set(features):
-            raise UserError(f"{folder} has no {name!r}: give --{option}-feature one of {', '.join(features)}")
-    if not isinstance(features[fields.image], tfds.features.Image):
-        raise UserError(f"{fields.image!r} of {folder} is not a picture: give another --image-feature")
+    identity, landmarks = _choose_features(features, fields, folder)
     records = _records(builder, fields.split)
 
     people = defaultdict(list)

@@ -8,8 +8,9 @@ from ifr_jax.data.faces import Alignment
 from ifr_jax.data.tables import read_rows
 from ifr_jax.errors import UserError
 from ifr_jax.evaluation.metrics import FOLDS
+from ifr_jax.evaluation.people import People
 from ifr_jax.evaluation.protocols import PairBenchmark, Pairs
-from ifr_jax.evaluation.readers.lists import find_files, positions, read_index_pairs
+from ifr_jax.evaluation.readers.lists import find_files, likeliest_folder, positions, read_index_pairs
 from ifr_jax.evaluation.sources import ImageFiles
 
 
@@ -34,11 +35,13 @@ def read_cfp(folds: Path, images: Path | None, alignment: Alignment) -> PairBenc
     names, faces = np.unique(sides, return_inverse=True)
     data = protocol.parent / "Data"
     folders = [images, images / "Images", images / "Data/Images"] if images else [data / "Images"]
+    folder = likeliest_folder(names.tolist(), folders)
     return PairBenchmark(
         f"CFP-{views}",
-        ImageFiles(find_files(names.tolist(), folders), alignment),
+        ImageFiles(find_files(names.tolist(), [folder]), alignment),
         Pairs(faces[0], faces[1], np.array(same, bool), np.array(fold_of_pair)),
-        _read_people(data / "list_name.txt"),
+        _read_people(data / "list_name.txt", names.tolist()),
+        f"the folds in {folds}; pictures from {folder}",
     )
 
 
@@ -52,5 +55,9 @@ def _read_image_list(path: Path) -> tuple[np.ndarray, np.ndarray]:
     return np.array(sorted(files)), np.array([files[number] for number in sorted(files)])
 
 
-def _read_people(path: Path) -> frozenset[str]:
-    return frozenset(" ".join(row.cells) for row in read_rows(path)) if path.is_file() else frozenset()
+def _read_people(path: Path, files: list[str]) -> People:
+    """The folder `001` is the person on the first line."""
+    folders, person = np.unique([file.partition("/")[0] for file in files], return_inverse=True)
+    listed = {f"{n:03}": " ".join(row.cells) for n, row in enumerate(read_rows(path), 1)} if path.is_file() else {}
+    names = [listed[folder] for folder in folders if folder in listed]
+    return People(person, names=frozenset(names if len(names) == len(folders) else ()))

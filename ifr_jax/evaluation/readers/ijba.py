@@ -7,8 +7,16 @@ import numpy as np
 
 from ifr_jax.data.faces import Alignment
 from ifr_jax.errors import UserError
+from ifr_jax.evaluation.people import People
 from ifr_jax.evaluation.protocols import Pairs, Search, Split, TemplateBenchmark
-from ifr_jax.evaluation.readers.lists import find_files, numbers, positions, read_columns, read_index_pairs
+from ifr_jax.evaluation.readers.lists import (
+    find_files,
+    likeliest_folder,
+    numbers,
+    positions,
+    read_columns,
+    read_index_pairs,
+)
 from ifr_jax.evaluation.scoring import Scoring, Templates
 from ifr_jax.evaluation.sources import BoxedFaces
 
@@ -33,6 +41,7 @@ class _Faces:
     def __init__(self) -> None:
         self.numbers: dict[tuple[str, str], int] = {}
         self.boxes: dict[int, np.ndarray] = {}
+        self.people: dict[float, int] = {}  # from 0, and the same in every split
 
     def read(self, path: Path) -> _Entries:
         columns = read_columns(path, [*_IDS, "FILE", "SIGHTING_ID", *_BOX, *_VISIBLE])
@@ -40,7 +49,8 @@ class _Faces:
         faces = [self.numbers.setdefault(sighting, len(self.numbers)) for sighting in sightings]
         self.boxes.update(zip(faces, np.stack([numbers(path, columns[name]) for name in _BOX], 1), strict=True))
         visible = np.all([numbers(path, columns[name], optional=True) == 1 for name in _VISIBLE], 0)
-        template, person, media = (numbers(path, columns[name]) for name in _IDS)
+        template, subjects, media = (numbers(path, columns[name]) for name in _IDS)
+        person = np.array([self.people.setdefault(subject, len(self.people)) for subject in subjects.tolist()], int)
         return _Entries(template, person, media, np.array(faces, int), ~visible)
 
 
@@ -58,14 +68,15 @@ def read_ijba(
         for pattern, read in ("verify_*.csv", _read_verification), ("search_*.csv", _read_search):
             if any(folder.glob(pattern)):
                 entries, task = read(folder, faces)
-                ids, template = np.unique(entries.template, return_inverse=True)
+                ids, rows, template = np.unique(entries.template, return_index=True, return_inverse=True)
                 templates = Templates(len(ids), template, entries.face, entries.media, np.ones(len(template)))
-                split = Split(str(folder), templates, [task])
+                split = Split(str(folder), templates, [task], People(entries.person[rows]))
                 splits.append(split.only(entries.occluded) if natural_occlusion else split)
     near = [place / inner for place in folders[0].resolve().parents[:3] for inner in (".", "images")]
-    files = find_files([file for file, _ in faces.numbers], [images] if images else near)
-    source = BoxedFaces(files, np.array(list(faces.boxes.values())), alignment)
-    return TemplateBenchmark("IJB-A", source, splits, scoring, natural_occlusion)
+    names = [file for file, _ in faces.numbers]
+    root = images or likeliest_folder(names, near)
+    source = BoxedFaces(find_files(names, [root]), np.array(list(faces.boxes.values())), alignment)
+    return TemplateBenchmark("IJB-A", source, splits, scoring, natural_occlusion, f"pictures from {root}")
 
 
 def _read_verification(folder: Path, faces: _Faces) -> tuple[_Entries, Pairs | Search]:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ifr_jax.errors import UserError
+from ifr_jax.evaluation.people import People
 from ifr_jax.evaluation.protocols import Pairs, Search, Split, TemplateBenchmark
 from ifr_jax.evaluation.readers.lists import find_files, numbers, positions, read_columns
 from ifr_jax.evaluation.scoring import Scoring, Templates
@@ -30,7 +31,8 @@ def read_ijbc(face_list: Path, images: Path | None, scoring: Scoring, natural_oc
     finite = np.isfinite(marks["points"]).all((1, 2)) & np.isfinite(marks["score"])
     if not finite.all():
         raise UserError(f"{point_list} lacks a number for {marks['file'][finite.argmin()]}. Mend that line.")
-    files = find_files(faces["file"].tolist(), [images or meta.parent / "loose_crop"])
+    root = images or meta.parent / "loose_crop"
+    files = find_files(faces["file"].tolist(), [root])
     ids, template = np.unique(faces["template"], return_inverse=True)
     templates = Templates(len(ids), template, np.arange(len(faces)), faces["media"], marks["score"])
 
@@ -47,11 +49,24 @@ def read_ijbc(face_list: Path, images: Path | None, scoring: Scoring, natural_oc
     if not tasks:
         raise UserError(f"{meta} has neither {pair_list.name} nor {probe_list.name}. Restore one of them.")
 
-    split = Split(str(meta), templates, tasks)
+    split = Split(str(meta), templates, tasks, _who(len(ids), tasks))
     if natural_occlusion:
-        split = split.only(_occluded(meta / f"{prefix}metadata.csv", [*galleries, probe_list], faces["template"]))
+        occluded = _occluded(meta / f"{prefix}metadata.csv", [*galleries, probe_list], faces["template"])
+        split = split.only(occluded, drop_emptied=True)
     source = MarkedFaces(files, marks["points"])
-    return TemplateBenchmark(f"IJB-{prefix[3].upper()}", source, [split], scoring, natural_occlusion)
+    reading = f"the lists in {meta}; pictures from {root}"
+    return TemplateBenchmark(f"IJB-{prefix[3].upper()}", source, [split], scoring, natural_occlusion, reading)
+
+
+def _who(templates: int, tasks: list[Pairs | Search]) -> People:
+    """Only the 1:N lists give each template's subject."""
+    search, pairs = tasks[-1], tasks[0]
+    subjects = np.full(templates, np.nan)
+    if isinstance(search, Search):
+        subjects[search.probes], subjects[search.gallery] = search.probe_people, search.gallery_people
+    if isinstance(pairs, Pairs) and np.isnan(subjects).any():
+        return People.joined(templates, *pairs[:3])
+    return People(np.unique(subjects, return_inverse=True)[1])
 
 
 def _read_array(path: Path, fields: list[Any]) -> np.ndarray:
