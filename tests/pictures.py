@@ -3,6 +3,7 @@
 import io
 import struct
 
+import cv2
 import numpy as np
 from PIL import Image
 
@@ -69,3 +70,44 @@ def write_recordio(folder, records):
 
 def colours(data):
     return data.read(range(len(data))).images[:, 56, 56].astype(int)
+
+
+def points_of(left, top, side):
+    return FIVE_POINTS * side / 112 + (left, top)
+
+
+def squares(size, *places):
+    """Faces for `SquareFinder`: red squares (left, top, side) whose top quarter is yellow, on black."""
+    image = np.zeros((size[1], size[0], 3), np.uint8)
+    for left, top, side in places:
+        image[top : top + side, left : left + side, 0] = 255
+        image[top : top + side // 4, left : left + side, 1] = 255
+    return image
+
+
+class SquareFinder:
+    """A stand-in for `cv2.FaceDetectorYN`, with YuNet's habits.
+
+    It misses tiny and huge faces, sees only a part of a face's tilt, and takes a turned face for a poor upright one.
+    """
+
+    @classmethod
+    def create(cls, *settings):
+        return cls()
+
+    def setInputSize(self, size):
+        self.size = size
+
+    def detect(self, bgr):
+        assert bgr.shape[1::-1] == self.size and max(self.size) <= 640
+        count, labels, stats, centres = cv2.connectedComponentsWithStats((bgr[..., 2] > 127).astype(np.uint8))
+        faces = []
+        for label in range(1, count):
+            side, top = stats[label, 4] ** 0.5, np.argwhere((labels == label) & (bgr[..., 1] > 127))
+            if 10 <= side <= 320 and len(top):
+                x, y = top.mean(0)[::-1] - centres[label]
+                tilt = np.arctan2(x, -y)
+                near = abs(tilt) < 0.7
+                points = posed(side / 112, 0.4 * tilt * near, centres[label], FIVE_POINTS - 56)
+                faces.append([*stats[label, :4], *points.ravel(), 0.93 - 0.1 * tilt**2 if near else 0.65])
+        return 1, np.array(faces, np.float32) if faces else None

@@ -1,6 +1,7 @@
 import struct
 import subprocess
 import sys
+import tracemalloc
 import zlib
 
 import numpy as np
@@ -58,6 +59,20 @@ def test_a_huge_picture_is_refused_by_its_header(side):
         decode_image(png[:12] + header + struct.pack(">I", zlib.crc32(header)) + png[33:], "huge.png")
 
 
+@pytest.mark.parametrize("mode", ["I;16", "RGBA", "P"])
+def test_a_large_picture_is_converted_without_whole_copies(mode, monkeypatch):
+    monkeypatch.setattr("ifr_jax.data.images._STRIP_PIXELS", 30_000)
+    ramp = np.add.outer(np.arange(1001), np.arange(1000)).astype(np.uint8)
+    image = Image.fromarray(ramp.astype(np.uint16) * 257) if mode == "I;16" else Image.fromarray(ramp).convert(mode)
+    encoded = encode(image, "PNG")
+    tracemalloc.start()
+    pixels = decode_image(encoded, "ramp.png")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (pixels == ramp[..., None]).all()
+    assert peak < 1.5 * pixels.nbytes
+
+
 def test_pictures_are_found_in_order_without_junk(tmp_path):
     wanted = ["a/1.JPG", "a/deep/2.webp", "a b/é.pgm", "z.png"]
     for name in [*wanted, "a/._1.JPG", "a/Thumbs.db", ".DS_Store", "__MACOSX/a/1.jpg", ".cache/1.jpg"]:
@@ -67,5 +82,6 @@ def test_pictures_are_found_in_order_without_junk(tmp_path):
 
 
 def test_reading_pictures_imports_nothing_heavy():
-    code = "import sys, ifr_jax.data.faces; print({'jax', 'grain', 'tensorflow_datasets'} & set(sys.modules))"
+    heavy = {"jax", "grain", "tensorflow_datasets", "scipy", "pydantic", "tqdm", "etils", "huggingface_hub"}
+    code = f"import sys, ifr_jax.data.faces; print({heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

@@ -9,7 +9,7 @@ LandmarksOption = Annotated[
     Path | None, typer.Option("--landmarks", metavar="FILE", help="Align by this list: a name, then 5 or 68 points.")
 ]
 CropsOption = Annotated[
-    bool, typer.Option("--crops", help="Pictures without landmarks are face crops, whatever their size.")
+    bool, typer.Option("--crops", help="Pictures that nothing else aligns are face crops, whatever their size.")
 ]
 DetectOption = Annotated[
     bool, typer.Option("--detect", help="Find faces with YuNet, which is downloaded on first use.")

@@ -9,17 +9,18 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from ifr_jax.data.detector import Detector
-from ifr_jax.data.given import as_pixels, file_of, split
+from ifr_jax.data.detector import Detection, Detector
+from ifr_jax.data.given import as_pixels, check_array, file_of, split
 from ifr_jax.data.images import NoFaceError, PictureError, decode_image, read_file
 from ifr_jax.data.landmarks import read_landmarks
 from ifr_jax.data.parallel import parallel_map
 from ifr_jax.errors import UserError
 from ifr_jax.geometry.alignment import Box, align, face_box, fit_to_frame, is_aligned
-from ifr_jax.geometry.template import FACE_SIZE
+from ifr_jax.geometry.template import FACE_SIZE, FIVE_POINTS
 
 _MIN_SPAN = 4  # pixels; landmarks closer together are placeholders, or fractions of the picture's size
-_DETECTORS_DIFFER = 10  # pixels: how far another detector's aligned crop may lie from where ours would put it
+# Pixels by which aligning another detector's aligned crop again may move a point: of a clear face, and of a masked one.
+_CLEAR_TOLERANCE, _UNCLEAR_TOLERANCE = 10, 30
 
 # "crop" is what `crops` alone makes of a picture; it is a "fallback" where the list or the detector was tried first.
 AlignedBy = Literal["landmarks", "detector", "aligned", "crop", "fallback"]
@@ -156,6 +157,7 @@ def _pictures(given: Any) -> Iterator[Face | _Picture]:
     """Pixels are taken at once: a generator may close its image when it is asked for the next."""
     for number, picture in enumerate([given] if isinstance(given, Face) else split(given)[0], 1):
         if isinstance(picture, Face):
+            check_array(picture.image, picture.name or f"picture {number}")
             yield picture
         elif isinstance(picture, str | os.PathLike):
             yield _Picture(os.fsdecode(picture), True)
@@ -211,10 +213,18 @@ def _marked_face(image: np.ndarray, name: str, landmarks: np.ndarray) -> Face:
     return Face(*align(image, landmarks), name, "landmarks", face_box(landmarks, image))
 
 
-def _detected_faces(image: np.ndarray, name: str, found: list[np.ndarray]) -> list[Face]:
-    if _fills_frame(image) and is_aligned(found[0], _DETECTORS_DIFFER):
+def _detected_faces(image: np.ndarray, name: str, found: list[Detection]) -> list[Face]:
+    if _fills_frame(image) and _is_on_template(found[0]):
         return [Face(image, None, name)]
+    main = found[0].landmarks
+    from_left = sorted((face.landmarks for face in found), key=lambda points: points[:, 0].mean())
     return [
-        Face(*align(image, points), name, "detector", face_box(points, image), number, len(found), points is found[0])
-        for number, points in enumerate(sorted(found, key=lambda points: points[:, 0].mean()), 1)
+        Face(*align(image, points), name, "detector", face_box(points, image), number, len(found), points is main)
+        for number, points in enumerate(from_left, 1)
     ]
+
+
+def _is_on_template(face: Detection) -> bool:
+    """An unclear face's points are rough, but they do not shrink as those of a whole photograph do."""
+    is_large = face.landmarks.var(0).sum() > 0.8**2 * FIVE_POINTS.var(0).sum()
+    return is_aligned(face.landmarks, _UNCLEAR_TOLERANCE if is_large and not face.is_clear else _CLEAR_TOLERANCE)

@@ -28,7 +28,7 @@ def split(given: Any) -> tuple[Iterable[Any], bool]:
     grey_stack = array.ndim == 3 and array.shape[-1] not in _CHANNELS and len(array) not in _CHANNELS[1:]
     if array.ndim != 4 and not grey_stack:
         return [array], True
-    _check_array(array, "the pictures", stacked=True)
+    check_array(array, "the pictures", stacked=True)
     return array, False
 
 
@@ -42,7 +42,7 @@ def as_pixels(picture: Any, name: str) -> np.ndarray:
             "image, a Face, or a uint8 array (aligned uint8 RGB, or a photograph with an Alignment), or a list of them"
         )
     array = np.asarray(picture)
-    _check_array(array, name)
+    check_array(array, name)
     if array.shape[2:] == (3,):
         return array
     return pixels_of(Image.fromarray(array[..., 0] if array.shape[2:] == (1,) else array), name)
@@ -56,7 +56,7 @@ def file_of(picture: Any) -> str | None:
     return None
 
 
-def _check_array(array: np.ndarray, name: str, stacked: bool = False) -> None:
+def check_array(array: np.ndarray, name: str, stacked: bool = False) -> None:
     shape = array.shape[stacked:]
     is_picture = len(shape) == 2 or (len(shape) == 3 and shape[2] in _CHANNELS)
     if array.dtype != np.uint8 or not is_picture or 0 in shape:
