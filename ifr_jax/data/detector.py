@@ -24,8 +24,8 @@ _UPRIGHT_BONUS = 0.04
 _PROMISE = 0.02  # what levelling a face may add
 
 _QUARTER = math.pi / 2
-_SCAN_SCALE, _SCAN_PIXELS = 0.64, 700_000  # the most that a scan takes
-_SCAN_SIDE = 160  # pixels; no picture is shrunk to less
+_SCAN_SCALE, _SCAN_PIXELS = 0.5, 700_000  # the most that a scan takes
+_SCAN_SIDE = 128  # pixels; no picture is shrunk to less
 # Each scan's pixels and angles, and the score of a main face that makes the later ones needless.
 _SCANS = (
     (_SCAN_PIXELS, [0.0], _SURE),
@@ -149,7 +149,7 @@ class Detector:
         if try_turns and face.score < _SURE:
             face = self._try_turns(image, face, _OTHER_TURNS)
         # A face that is still tilted by 25 degrees can look level to the network, but it scores less.
-        if try_turns and face.score >= _LIKELY and not _is_near(face.angle, 0, 15):
+        if try_turns and face.score >= _LIKELY and (face.score < _SURE or not _is_near(face.angle, 0, 15)):
             face = self._try_turns(image, face, _NEARBY_TURNS)
         if face.score >= (_POSSIBLE if face.is_upright else _LIKELY):
             return face
