@@ -13,6 +13,7 @@ from benchmark_fakes import COLOURS, ColourModel, picture, write
 from typer.testing import CliRunner
 
 from ifr_jax.cli import app
+from ifr_jax.data.detector import Detection
 from ifr_jax.data.faces import Alignment
 from ifr_jax.errors import UserError
 from ifr_jax.evaluation import features
@@ -149,7 +150,7 @@ def test_a_picture_without_a_face_makes_its_pairs_rejections(pairs, tmp_path, mo
             pass
 
         def find(self, image):
-            return [] if tuple(image[0, 0]) == COLOURS[0] else [FIVE_POINTS]
+            return [] if tuple(image[0, 0]) == COLOURS[0] else [Detection(FIVE_POINTS, True)]
 
     def figures(**options):
         benchmark = open_benchmark(pairs, alignment=Alignment(detect=True, **options))

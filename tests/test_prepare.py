@@ -13,6 +13,7 @@ from typer.testing import CliRunner
 
 from ifr_jax.cli import app
 from ifr_jax.data import writer
+from ifr_jax.data.detector import Detection
 from ifr_jax.data.faces import Alignment, read_faces
 from ifr_jax.data.images import find_images
 from ifr_jax.data.prepare import prepare
@@ -90,7 +91,7 @@ def test_fallbacks_and_group_photographs_are_counted_and_listed(tmp_path, out, m
             pass
 
         def find(self, image):
-            return [posed(shift=(60 - 20 * n, 10)) for n in range(image[0, 0, 0])]
+            return [Detection(posed(shift=(60 - 20 * n, 10)), True) for n in range(image[0, 0, 0])]
 
     monkeypatch.setattr("ifr_jax.data.faces.Detector", FindsAsManyFacesAsTheRedSays)
     for faces in range(3):

@@ -38,7 +38,7 @@ _OVERLAP = 96  # of tiles; a face that none holds whole is large enough for the 
 
 _VIEW, _FRAME_IN_VIEW = 96, 64  # pixels: a close look, and the aligned frame within it
 _TILT_GAIN = 2.5  # the network's points show only about a third of a face's tilt
-_LEVEL, _SAME_SIZE, _MAX_LOOKS = math.radians(5), 0.15, 8  # when a view has settled
+_LEVEL, _SAME_SIZE, _MAX_LOOKS = math.radians(4), 0.1, 8  # when a view has settled
 _SAME_PLACE = 0.4  # of a face's size
 _GOOD_GUESS = 0.3  # at most this far below the best score
 _NEARBY_TURNS = [math.radians(degrees) for degrees in (-25, 25)]
