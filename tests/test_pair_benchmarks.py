@@ -71,8 +71,9 @@ def test_a_pair_list_is_scored_and_training_people_are_counted(pairs):
         ["0,1,2", *(f"{a},{b},{same:.1f}" for a, b, same in FILES)],
         ["masked;b;Label;a", *(f"{n % 2};{a};{same:d};{b}" for n, (a, b, same) in enumerate(FILES))],
         ["image1,image2,same", *(f"{a},{b},{'same' if same else 'different'}" for a, b, same in FILES)],
+        ["same,second,first", *(f"{same},{b},{a}" for a, b, same in FILES)],
     ],
-    ids=range(16),
+    ids=range(17),
 )
 def test_other_ways_to_write_a_list_give_the_same_figures(pairs, lines):
     expected = figures_of(pairs)
@@ -88,6 +89,7 @@ def test_other_ways_to_write_a_list_give_the_same_figures(pairs, lines):
         (LINES[:12], "both kinds"),
         ([], "no pairs"),
         ([*LINES, "P_0 1 9"], "P_0_0009"),
+        ([*LINES, "\t1\tP_1\t2"], "line 25"),
         (["Q 1 x", *LINES], "line 1"),
         (["a.png,b.png,", "a.png,c.png,?", *CSV], "line 1"),
         (["Pairs", "first,second,same", "P_0/1,P_0/2,1", *CSV], "line 3"),

@@ -30,7 +30,7 @@ FLAGS = {
     **dict.fromkeys(("0", "-1", "false", "f", "no", "n", "different", "diff", "mismatch", "impostor"), False),
 }
 _NUMBER = re.compile(r"[-+]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|nan)", re.IGNORECASE)
-_WHOLE_FLOAT = re.compile(r"(-?\d+)[.,]0+")
+_FLOAT = re.compile(r"-?\d{1,15}([.,]\d+(e[-+]\d\d?)?|e[-+]\d\d?)", re.IGNORECASE)
 _SAMPLE = 1000  # rows that decide the layout
 
 
@@ -39,8 +39,9 @@ def is_number(cell: str) -> bool:
 
 
 def whole(cell: str) -> str:
-    """`3.000000` as `3`: data frames and im2rec write whole numbers so."""
-    return match[1] if (match := _WHOLE_FLOAT.fullmatch(cell)) else cell
+    """`3.000000` as `3`: data frames, NumPy and im2rec write whole numbers so."""
+    is_whole = _FLOAT.fullmatch(cell) and (value := float(cell.replace(",", "."))).is_integer()
+    return str(int(value)) if is_whole else cell
 
 
 def plain(heading: str) -> str:

@@ -130,8 +130,9 @@ def _read_list(table: Table) -> tuple[list[str], np.ndarray]:
     rows = np.frombuffer(values, np.float32).reshape(-1, width)
     if len(headed) == 10:  # some detectors name left and right as the person would
         points = rows.reshape(-1, 5, 2)
-        if np.nanmedian(misfit(swapped := points[:, [1, 0, 2, 4, 3]])) < min(np.nanmedian(misfit(points)), 8):
-            return names, swapped
+        for reading in points, points[:, [1, 0, 2, 4, 3]]:
+            if _usual_misfit(reading) <= _MAX_MISFIT:
+                return names, reading
     return names, as_points(rows, str(table.path))
 
 
@@ -172,14 +173,19 @@ def as_points(values: np.ndarray, name: str) -> np.ndarray:
     for first in range(width - 2 * count + 1):
         block = values[:, first : first + 2 * count]
         readings += [block.reshape(-1, count, 2), block.reshape(-1, 2, count).mT]
-    sample = slice(None, None, max(1, len(values) // 1000))
-    misfits = [np.nanmedian(misfit(points[sample])) for points in readings]
+    misfits = [_usual_misfit(points) for points in readings]
     if not min(misfits) <= _MAX_MISFIT:
         raise UserError(
             f"{name}: the points do not form faces, as x1 y1 x2 y2 ... or as x1 x2 ... y1 y2 ... Five points "
             "go left eye, right eye, nose, left and right mouth corner, as seen in the picture"
         )
     return readings[np.argmin(misfits)]
+
+
+def _usual_misfit(points: np.ndarray) -> float:
+    sample = points[:: max(1, len(points) // 1000)]
+    sample = sample[np.isfinite(sample).all((1, 2))]
+    return float(np.median(misfit(sample))) if len(sample) else np.inf
 
 
 def _key(name: str) -> str:

@@ -51,7 +51,7 @@ def _lines(path: str | Path) -> Iterator[tuple[int, str]]:
     try:
         with Path(path).open(encoding="utf-8-sig") as file:
             for number, line in enumerate(file, 1):
-                if line.strip() and not line.startswith(("# ", "sep=")):
+                if line.strip() and not line.startswith(("# ", "sep=", "```")):
                     yield number, line.rstrip("\n ")
     except UnicodeDecodeError:
         raise UserError(f"{path} is not UTF-8 text: if it is a list, save it as UTF-8") from None

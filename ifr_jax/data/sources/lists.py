@@ -1,6 +1,7 @@
 """A list with a picture's path and its person on each line."""
 
 import os
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
@@ -11,6 +12,7 @@ from ifr_jax.data.sources.source import Source
 from ifr_jax.errors import UserError
 
 _SPLITS = {"train", "training", "val", "valid", "validation", "dev", "test", "gallery", "probe", "query"}
+_NOBODY = re.compile(r"|nan|NaN|NA|[nN]/[aA]|null|NULL|None|[-?]|-1(\.0+)?|-?inf|#N/A|#\S+[!?]")  # a missing value
 _REMEDY = "give --person-column, or head the person's column with `person`"
 
 
@@ -30,10 +32,15 @@ def read_list(path: Path, images: Path | None = None, person_column: str | int |
         persons = _person_column(path, _with_whole_names(table, others, pictures.place), pictures)
 
     owners: dict[str, str] = {}
-    for line, name, person in zip(lines, pictures.cells, persons.cells, strict=True):
-        if not person:
-            raise table.fault(line, f"the person is missing from column {persons.place + 1}")
-        picture, person = _locate(root, name), unicodedata.normalize("NFC", whole(person))
+    spellings: dict[str, str] = {}
+    for line, name, cell in zip(lines, pictures.cells, persons.cells, strict=True):
+        if _NOBODY.fullmatch(cell):
+            raise table.fault(
+                line, f"column {persons.place + 1} has {cell!r} for the person; name one, or drop the line"
+            )
+        picture, person = _locate(root, name), unicodedata.normalize("NFC", whole(cell))
+        if is_number(cell) and spellings.setdefault(person, cell) != cell:  # 1,000 may be one or a thousand
+            raise table.fault(line, f"is {cell} the person {spellings[person]}? Write each person in one way")
         if owners.setdefault(picture, person) != person:
             raise table.fault(line, f"{picture} is also listed as {owners[picture]}; keep one")
     if not any(map(os.path.exists, owners)):

@@ -59,6 +59,8 @@ def _read_pairs(table: Table) -> _Listed:
         case [single]:
             listed = _read_halves(table, lines, single.cells, others)
         case [first, second]:
+            if _heads_second(first.heading) and not _heads_second(second.heading):
+                first, second = second, first
             label = _label_column(table, lines, others)
             same = _read_labels(table, lines, label)
             listed = _Listed(first.cells, second.cells, same, f"two pictures a line, and the label from {label}")
@@ -76,6 +78,11 @@ def _read_pairs(table: Table) -> _Listed:
     return listed
 
 
+def _heads_second(heading: str) -> bool:
+    """The second picture is the one that an occluder covers."""
+    return bool(re.search("second|2$", plain(heading)))
+
+
 def _is_index(column: Column, cannot_be_people: bool) -> bool:
     """Row numbers, also those of a data frame that was shuffled or filtered."""
     distinct = len(set(column.cells)) == len(column.cells) > 3 and all(cell.isdecimal() for cell in column.cells)
@@ -91,7 +98,7 @@ def _read_numbered(table: Table, lines: Sequence[int], columns: list[Column]) ->
         cells = [whole(cell) for cell in row if cell]
         if len(cells) in (3, 4) and not (cells[1].isdecimal() and cells[-1].isdecimal()):  # columns in another order
             words, numbers = ([cell for cell in cells if cell.isdecimal() == kind] for kind in (False, True))
-            cells = [*words[:1], *numbers[:1], *words[1:], *numbers[1:]] if len(numbers) == 2 else []
+            cells = [*words[:1], *numbers[:1], *words[1:], *numbers[1:]] if len(numbers) == 2 and row[0] else []
         match cells:
             case [name, i, j]:
                 pairs.append((_lfw_file(name, i), _lfw_file(name, j), True))
