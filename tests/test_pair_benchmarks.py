@@ -90,6 +90,7 @@ def test_other_ways_to_write_a_list_give_the_same_figures(pairs, lines):
         ([], "no pairs"),
         ([*LINES, "P_0 1 9"], "P_0_0009"),
         ([*LINES, "\t1\tP_1\t2"], "line 25"),
+        (["x,y,True", *CSV], "line 1"),
         (["Q 1 x", *LINES], "line 1"),
         (["a.png,b.png,", "a.png,c.png,?", *CSV], "line 1"),
         (["Pairs", "first,second,same", "P_0/1,P_0/2,1", *CSV], "line 3"),

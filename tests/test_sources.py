@@ -106,6 +106,7 @@ def test_lists_of_path_and_person(tmp_path, text):
         ("\n", "lists no pictures"),
         ("1.jpg,3\n2.jpg,NaN\n", "line 2"),
         ("1.jpg;1\n2.jpg;1,000\n", "line 2: is 1,000 the person 1"),
+        ("a/1.jpg Ada bare\na/2.jpg Ada masked\nb/1.jpg Bo bare\n", "could both"),
         ("x/1,a\nx/2.jpg,a\n", "line 1"),
         ("path,person\nimg1,Ada\nimg2.jpg,Bo\n", "line 2"),
         ("000001 2880\n000002.jpg 2937\n", "line 1"),

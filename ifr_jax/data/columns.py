@@ -186,14 +186,14 @@ def _resembles(cells: list[str], body: list[list[str]], folder: Path) -> bool:
         if not cell or not below:
             continue
         if is_image_name(below[0]):
-            if _folder_of(cell) and (fits or _folder_of(cell) in map(_folder_of, below)):
+            if folder_of(cell) and (fits or folder_of(cell) in map(folder_of, below)):
                 return True
             similar = fits and (_shape(cell) in map(_shape, below) or _is_stem(cell, folder))
         elif is_number(cell):
             if fits and not counts_the_rows and all(map(is_number, below)):
                 return True
             similar = False
-        elif cell in below and cell.lower() not in FLAGS:
+        elif (cell in below and cell.lower() not in FLAGS) or (fits and cell.lower() in ("true", "false", "yes")):
             return True
         else:
             similar = fits and _shape(cell) in map(_shape, below) and cell.lower() not in FLAGS
@@ -202,7 +202,7 @@ def _resembles(cells: list[str], body: list[list[str]], folder: Path) -> bool:
     return alike and not headed
 
 
-def _folder_of(name: str) -> str:
+def folder_of(name: str) -> str:
     return name.replace("\\", "/").rpartition("/")[0]
 
 

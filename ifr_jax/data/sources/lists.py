@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from ifr_jax.data.columns import Column, Table, is_number, means, plain, whole
+from ifr_jax.data.columns import Column, Table, folder_of, is_number, means, plain, whole
 from ifr_jax.data.sources.source import Source
 from ifr_jax.errors import UserError
 
@@ -29,7 +29,7 @@ def read_list(path: Path, images: Path | None = None, person_column: str | int |
     if person_column is not None:
         persons = _chosen_column(path, others, str(person_column))
     else:
-        persons = _person_column(path, _with_whole_names(table, others, pictures.place), pictures)
+        persons = _person_column(path, _with_whole_names(table, others, pictures), pictures)
 
     owners: dict[str, str] = {}
     spellings: dict[str, str] = {}
@@ -69,9 +69,9 @@ def _chosen_column(path: Path, columns: list[Column], wanted: str) -> Column:
     raise UserError(f"--person-column {wanted} is not in {path}: choose from {', '.join(map(str, columns))}")
 
 
-def _with_whole_names(table: Table, columns: list[Column], pictures: int) -> list[Column]:
+def _with_whole_names(table: Table, columns: list[Column], pictures: Column) -> list[Column]:
     """In a list that is separated by spaces and has no header, the words after the path may be one name."""
-    after = [column for column in columns if column.place > pictures]
+    after = [column for column in columns if column.place > pictures.place]
     if not table.spaced or table.headings or len(after) < 2:
         return columns
     ragged = not all(after[-1].cells)
@@ -79,7 +79,10 @@ def _with_whole_names(table: Table, columns: list[Column], pictures: int) -> lis
     if all(numeric) or (not ragged and (any(numeric) or any(map(_names_splits, after)))):
         return columns
     names = [" ".join(filter(None, words)) for words in zip(*(column.cells for column in after), strict=True)]
-    return [*columns[: -len(after)], Column(after[0].place, "", names)]
+    joined, folders = Column(after[0].place, "", names), _folders(pictures)
+    if not joined.groups_like(folders) and len(set(folders)) > 1 and any(word.groups_like(folders) for word in after):
+        return columns
+    return [*columns[: -len(after)], joined]
 
 
 def _person_column(path: Path, columns: list[Column], pictures: Column) -> Column:
@@ -110,11 +113,15 @@ def _likely(columns: list[Column], pictures: Column) -> list[Column]:
     # A column in which nothing recurs is a key, if one that is headed no worse has people with several pictures.
     grouping = [column for column in possible if 1 < sizes[column.place] < len(column.cells)]
     if any(column in hinted for column in grouping):
-        folders = [name.replace("\\", "/").rpartition("/")[0] for name in pictures.cells]
+        folders = _folders(pictures)
         return [column for column in grouping if column in hinted or column.groups_like(folders)]
     if grouping:
         return [column for column in possible if column in grouping or column in hinted or _words(column)]
     return hinted or possible
+
+
+def _folders(pictures: Column) -> list[str]:
+    return list(map(folder_of, pictures.cells))
 
 
 def _words(column: Column) -> bool:
