@@ -4,13 +4,25 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from ifr_jax.calibrating import calibrate
+    from ifr_jax.conversion import convert
+    from ifr_jax.data.faces import Alignment
+    from ifr_jax.geometry.parts import PARTS
     from ifr_jax.recognizer import load
     from ifr_jax.training.job.loop import train
     from ifr_jax.training.presets import load_config
 
-__all__ = ["load", "load_config", "train"]
+__all__ = ["PARTS", "Alignment", "calibrate", "convert", "load", "load_config", "train"]
 
-_MODULES = {"load": "recognizer", "load_config": "training.presets", "train": "training.job.loop"}
+_MODULES = {
+    "PARTS": "geometry.parts",
+    "Alignment": "data.faces",
+    "calibrate": "calibrating",
+    "convert": "conversion",
+    "load": "recognizer",
+    "load_config": "training.presets",
+    "train": "training.job.loop",
+}
 
 
 def __getattr__(name: str) -> Any:

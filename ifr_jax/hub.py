@@ -10,10 +10,8 @@ def download(repository: str, file: str) -> Path:
     """The local copy of a file in the repository `OWNER/NAME`. The hub's library fetches it once, into its cache."""
     by_hand = f"fetch {file} from https://huggingface.co/{repository} yourself, and give its path"
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # read on import
-    try:
-        from huggingface_hub import errors, hf_hub_download
-    except ImportError:
-        raise UserError(f"downloading needs an extra: pip install 'ifr_jax[detect]', or {by_hand}") from None
+    from huggingface_hub import errors, hf_hub_download
+
     try:
         return Path(hf_hub_download(repository, file))
     except errors.LocalEntryNotFoundError as error:

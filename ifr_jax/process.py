@@ -29,6 +29,11 @@ _UNREADABLE_ENTRY = r"Error reading persistent compilation cache entry for '([\w
 _MAX_CORE_DEVICES, _LEAST_FACES_A_CORE = 8, 4
 
 
+def cores() -> int:
+    """Those that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def cpu_only() -> bool:
     """Whether JAX will run on the CPU, found without starting it."""
     if platforms := os.environ.get("JAX_PLATFORMS"):
@@ -97,11 +102,11 @@ def cache_only_if_shared() -> None:
         jax.config.update("jax_enable_compilation_cache", False)
 
 
-def tune_cpu(batch_size: int | None = None) -> None:
+def tune_cpu(batch_size: int | None = None, multiple: int = 1) -> None:
     """Gives each of a few cores its own share of a batch, which beats sharing out each small operation.
 
     Call before JAX starts its devices. It does nothing on an accelerator, or if the user has set XLA's flags or the
-    number of devices.
+    number of devices. Each share must be a `multiple` of so many faces.
     """
     import jax
 
@@ -111,11 +116,11 @@ def tune_cpu(batch_size: int | None = None) -> None:
     os.environ["XLA_FLAGS"] = _CPU_FLAGS
     if _has_glibc():
         jax.monitoring.register_event_duration_secs_listener(_return_compilers_memory)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    fits = batch_size is None or (batch_size % cores == 0 and batch_size // cores >= _LEAST_FACES_A_CORE)
-    if 1 < cores <= _MAX_CORE_DEVICES and fits:
+    count = cores()
+    fits = batch_size is None or (batch_size % (count * multiple) == 0 and batch_size // count >= _LEAST_FACES_A_CORE)
+    if 1 < count <= _MAX_CORE_DEVICES and fits:
         with contextlib.suppress(RuntimeError):  # JAX has started already, and keeps the devices that it has
-            jax.config.update("jax_num_cpu_devices", cores)
+            jax.config.update("jax_num_cpu_devices", count)
             os.environ["XLA_FLAGS"] += f" {_CORE_FLAGS}"
 
 

@@ -1,112 +1,176 @@
-"""A trained model."""
+"""A trained model of any kind: embedding, explaining and deciding."""
 
 import copy
-import functools
-import hashlib
+import dataclasses
 import os
-from collections.abc import Iterator, Sequence
-from typing import Self
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Self
 
-import jax
 import numpy as np
-from numpy.typing import ArrayLike
 
+from ifr_jax.data.faces import Alignment, Face, as_faces, read_every_face
+from ifr_jax.data.images import NoFaceError
+from ifr_jax.decisions import store
+from ifr_jax.decisions.calibration import Calibration
+from ifr_jax.decisions.verdict import Verdict, check_rate, decide, is_blank, too_little_seen
+from ifr_jax.encoders.convention import Given
+from ifr_jax.encoders.encoder import Encoded, Encoder, fingerprint_of
+from ifr_jax.encoders.onnx_file import OnnxEncoder, is_onnx
 from ifr_jax.errors import UserError
-from ifr_jax.geometry.parts import choose_parts, mirror_part
-from ifr_jax.geometry.template import FACE_SIZE
-from ifr_jax.interpret.explanation import Explanation, decompose
-from ifr_jax.interpret.maps import require_maps
-from ifr_jax.models import Backbone, HypercolumnNetwork, ModelConfig, build_network, inference
-from ifr_jax.models.network import compute_dtype
-from ifr_jax.runs.checkpoints import Weights, read_weights
-from ifr_jax.runs.filters import read_parts
-from ifr_jax.runs.folder import Run
-from ifr_jax.runs.projection import read_projection
-from ifr_jax.similarity import unit
+from ifr_jax.files import as_path
+from ifr_jax.geometry.parts import MIRRORED, PARTS, choose_parts
+from ifr_jax.geometry.template import FACE_SIZE, mirror_landmarks
+from ifr_jax.interpret.explanation import Explanation, Trace, decompose, join_views, score_slopes
+from ifr_jax.similarity import cosine, unit
+
+if TYPE_CHECKING:
+    from ifr_jax.models import Backbone
+
+_FACES_AT_ONCE = 1024
+_DTYPES = ("auto", "float32", "bfloat16")
+
+Landmarks = Sequence[np.ndarray | None]
 
 
-def load(run: str | os.PathLike, *, backbone: Backbone | None = None, dtype: str = "auto") -> "Recognizer":
-    """The newest checkpoint of a run. One that was trained with your own `backbone` needs it again."""
-    folder = Run(run)
-    manifest, weights = folder.manifest(), read_weights(folder)
-    if manifest.backbone and backbone is None:
-        raise UserError(f"{run} was trained with a {manifest.backbone}: pass one to ifr_jax.load as `backbone`")
-    config = folder.config(ModelConfig, "model")
-    parts, stored = read_parts(folder, weights.step), read_projection(folder, weights.step, config.filters)
-    projection = stored.matrix if stored else None
-    return Recognizer(build_network(config, backbone), config, weights, manifest.people, parts, dtype, projection)
+def load(
+    run: str | os.PathLike,
+    *,
+    backbone: "Backbone | None" = None,
+    dtype: str = "auto",
+    bgr: bool | None = None,
+    mean: float | Sequence[float] | None = None,
+    deviation: float | Sequence[float] | None = None,
+) -> "Recognizer":
+    """Opens a run's newest checkpoint, a `.onnx` file, or `hf://OWNER/REPO/FILE.onnx`, which is downloaded once.
+
+    Args:
+        backbone: your own, again, for a run that was trained with one.
+        dtype: what a run computes in. `auto` is float32 on a CPU and bfloat16 on accelerators.
+        bgr, mean, deviation: an ONNX file gets `(pixel - mean) / deviation`. By default it is RGB, and the graph
+            shows whether it scales its input itself. `Recognizer.input` says what was used.
+    """
+    as_path(run, "the model")
+    given = Given(bgr, mean, deviation)
+    if dtype not in _DTYPES:
+        raise UserError(f"the dtype is {dtype!r}: choose {' or '.join(_DTYPES)}")
+    if is_onnx(run):
+        if backbone is not None or dtype == "bfloat16":
+            raise UserError(f"{run} runs as it is, without a backbone or a dtype: `ifr import` makes a run of it")
+        return Recognizer(OnnxEncoder(run, given))
+    if any(value is not None for value in (bgr, mean, deviation)):
+        raise UserError(f"{run} is not an ONNX file, so it needs no --bgr, --mean or --deviation: leave them out")
+    check_is_run(run)
+    from ifr_jax.encoders.network import open_run
+
+    return Recognizer(open_run(run, backbone, dtype))
+
+
+def check_is_run(path: str | os.PathLike) -> None:
+    """Refuses a wrong path before JAX takes its time to import."""
+    if "://" not in str(path) and not (as_path(path) / "run.json").exists():
+        raise UserError(f"{path} is not a run or a .onnx file: give the --out of `ifr train`, `convert` or `import`")
 
 
 class Recognizer:
-    """Faces are aligned uint8 RGB arrays, (N, 112, 112, 3). `ifr_jax.data.faces.read_faces` makes them."""
+    """Faces are paths, PIL images, uint8 arrays or `Face`s, one or many.
 
-    def __init__(
-        self,
-        network: HypercolumnNetwork,
-        config: ModelConfig,
-        weights: Weights,
-        people: Sequence[str] = (),
-        parts: Sequence[str] | None = None,
-        dtype: str = "auto",
-        projection: np.ndarray | None = None,
-    ) -> None:
-        self.config, self.weights = config, weights
-        self.people = people  # whom it was trained on
-        self.parts = parts  # each filter's part of the face, once training has finished
-        self.projection = projection  # TPE's or TSE's (K, K'), if the run has one
-        self._program = inference.compiled(network, config, compute_dtype(dtype))
-        self._arguments = inference.replicate((weights.variables, np.int32(weights.keep)))
-        self._used = np.ones((2, config.filters), np.float32)  # the filters that count in a face and its mirror
+    Aligned 112 x 112 crops are taken as they are. Other pictures need an `alignment`, such as `Alignment(detect=True)`.
+    """
 
-    def embed(self, faces: ArrayLike, mirror: bool = True) -> np.ndarray:
-        """Unit vectors (N, K), of each face plus its mirror image. One face (112, 112, 3) gives (K,).
+    def __init__(self, encoder: Encoder) -> None:
+        self.encoder, self.name, self.input, self.people = encoder, encoder.name, encoder.input, encoder.people
+        self.projection = encoder.projection  # TPE's or TSE's (K, K'), if the run has one
+        self.used = np.ones(len(PARTS), bool)  # the parts that count
 
-        With a projection, they have its size.
-        """
-        return unit(self.features(faces, mirror))
+    def embed(self, faces: Any, mirror: bool = True, *, alignment: Alignment | None = None) -> np.ndarray:
+        """Unit vectors (N, K), of each face plus its mirror image. One face gives (K,)."""
+        return unit(self.features(faces, mirror, alignment=alignment))
 
-    def features(self, faces: ArrayLike, mirror: bool = True) -> np.ndarray:
+    def features(self, faces: Any, mirror: bool = True, *, alignment: Alignment | None = None) -> np.ndarray:
         """`embed` before it normalises."""
-        if np.ndim(faces) == 3:
-            return self.features(np.asarray(faces)[None], mirror)[0]
-        used = self._used[: 1 + mirror]
-        return self.project((self._run(faces, mirror, "embeddings").reshape(-1, *used.shape) * used).sum(1))
+        images, landmarks, single = _read(faces, alignment)
+        return self._encode(images, landmarks, mirror).features[0 if single else ...]
 
-    def project(self, features: np.ndarray) -> np.ndarray:
-        """This model's `features`, from those (..., K) that it gives `without_projection`."""
-        return features if self.projection is None else unit(features) @ self.projection
+    def visibility(self, faces: Any, mirror: bool = True, *, alignment: Alignment | None = None) -> np.ndarray:
+        """How visible each of the `PARTS` is, (N, 7) from 0 to 1, for a converted model. One face gives (7,)."""
+        if not self.encoder.sees:
+            raise UserError(f"{self.name} does not know what it cannot see: `ifr convert` makes a model that does")
+        images, landmarks, single = _read(faces, alignment)
+        return np.asarray(self._encode(images, landmarks, mirror).visibility)[0 if single else ...]
 
-    def responses(self, faces: ArrayLike) -> np.ndarray:
-        """The maps Psi (N, height, width, K), before LMF."""
-        return self._run(faces, False, "psi")
+    def encode(
+        self, faces: Any, mirror: bool = True, *, alignment: Alignment | None = None, by_part: bool = False
+    ) -> Encoded:
+        """From one pass, always as (N, ...): the features, any visibility, and if asked any split `by_part`."""
+        return self._encode(*_read(faces, alignment)[:2], mirror, by_part)
 
-    def explain(self, a: ArrayLike, b: ArrayLike, mirror: bool = True) -> Explanation:
-        """Splits `embed(a) @ embed(b)` exactly by filter, position and part."""
-        require_maps(self.config, "explaining a match")
-        kept = self._run(np.stack([a, b]), mirror, "kept")
-        by_view = kept.reshape(2, -1, *kept.shape[1:]) * self._used[: 1 + mirror, None, None]
-        return decompose(by_view, self.parts, self.projection)
+    def responses(self, faces: Any, *, alignment: Alignment | None = None) -> np.ndarray:
+        """A hypercolumn's maps Psi (N, height, width, K), before LMF."""
+        return self.encoder.responses(_read(faces, alignment)[0])
 
-    def score_gradient(self, a: ArrayLike, b: ArrayLike) -> np.ndarray:
-        """The gradient of `embed(a) @ embed(b)` in the pixels of `a`, to compare `explain` with."""
-        slope = self.embed(b)  # of the score, in the unit vector of `a` before any projection
-        if self.projection is not None:
-            projected = self.features(a)
-            slope = self.projection @ (slope - unit(projected) * (unit(projected) @ slope)) / np.linalg.norm(projected)
-        return np.asarray(self._program.gradient(*self._arguments, self._used, np.asarray(a, "f4"), slope))
+    def explain(
+        self, a: Any, b: Any, mirror: bool = True, *, alignment: Alignment | None = None, far: float | None = None
+    ) -> Explanation:
+        """Splits `embed(a) @ embed(b)` by part and by place: exactly if the model allows, else by perturbation.
+
+        It carries `verify`'s verdict, at the false-match rate `far` if one is given.
+        """
+        calibration = self.calibration if mirror else None
+        if far is not None:
+            check_rate(far, calibration)
+        faces = _one(a, alignment), _one(b, alignment)
+        used = np.stack([self.used, self.used[MIRRORED]])[: 1 + mirror]
+        why = decompose(self.trace(faces, mirror), used, self.projection, faces=faces, model=self.name)
+        verdict = self._decide(faces, why.score, why.visibility, far, calibration)
+        return dataclasses.replace(why, verdict=verdict)
+
+    def trace(self, faces: Sequence[Face], mirror: bool = True) -> Trace:
+        """Each face's features by part, followed by its mirror image's if asked."""
+        images, landmarks, used = self._views(*_read(faces, None)[:2], mirror)
+        if self.encoder.splits:
+            return self.encoder.trace(images)
+        from ifr_jax.interpret.perturbation import trace_by_perturbation
+
+        return trace_by_perturbation(lambda views: self.encoder.encode(views).features, images, landmarks, used)
+
+    def verify(self, a: Any, b: Any, far: float = 1e-3, *, alignment: Alignment | None = None) -> Verdict:
+        """Whether two pictures show one person, at a false-match rate of `far`. Deciding needs `ifr calibrate`."""
+        check_rate(far, calibration := self.calibration)
+        try:
+            faces = _one(a, alignment), _one(b, alignment)
+        except NoFaceError as error:
+            return Verdict(None, cannot_tell=str(error))
+        features, _, visibility = self.encode(faces)
+        return self._decide(faces, float(cosine(*features)), visibility, far, calibration)
+
+    def matches(self, faces: Any, others: Any, far: float = 1e-3, *, alignment: Alignment | None = None) -> np.ndarray:
+        """`verify` of each face with each other, as booleans (N, M). Where it cannot tell, there is no match."""
+        if (calibration := self.calibration) is None:
+            raise UserError(f"{self.name} has no threshold yet: learn one with `ifr calibrate`, or compare `embed`s")
+        check_rate(far, calibration)
+        (first, first_ok), (second, second_ok) = (self._encode_any(given, alignment) for given in (faces, others))
+        seen = first.visibility, second.visibility
+        accepted = cosine(first.features, second.features) > calibration.threshold(far, *seen)
+        return accepted & ~too_little_seen(*seen, self.used) & first_ok[:, None] & second_ok
+
+    def score_gradient(self, a: Any, b: Any) -> np.ndarray | None:
+        """The gradient of `embed(a) @ embed(b)` in the pixels of `a`. None where there is none, as in ONNX."""
+        faces = _one(a, None), _one(b, None)
+        if not self.encoder.splits and not self.used.all():
+            return None
+        features = self.without_projection().features(faces).astype(np.float64)
+        towards, along = score_slopes(features, self.projection)[0], score_slopes(features[[0, 0]], self.projection)[0]
+        images, _, used = self._views(faces[0].image[None], [None], True)
+        gradients = self.encoder.gradient(images, used[..., None] * (towards - along * (features[0] @ towards)))
+        return None if gradients is None else gradients[0] + gradients[1, :, ::-1]
 
     def using_parts(self, parts: str | Sequence[str]) -> Self:
-        """This model with only the filters of some parts, such as "eyes" or "all but the mouth"."""
-        chosen = choose_parts(parts)
-        require_maps(self.config, "matching by parts")
-        if self.parts is None:
-            raise UserError("this run has not located its filters: repeat its `ifr train` command to finish it")
-        # In the mirror image, a filter of the left eye reads the right one.
-        used = np.array([(part in chosen, mirror_part(part) in chosen) for part in self.parts]).T
-        if not used[0].any():
-            raise UserError(f"no filter lies on {parts}. This run has filters on: {', '.join(sorted(set(self.parts)))}")
+        """This model on some parts only, such as "eyes" or "all but the mouth". It drops or blanks the rest."""
         model = copy.copy(self)
-        model._used = used.astype(np.float32)
+        model.used = np.isin(PARTS, list(choose_parts(parts)))
+        filled = self.encoder.filter_parts or PARTS
+        if not model.used[np.isin(PARTS, filled)].any():
+            raise UserError(f"no filter lies on {parts}. This model has filters on: {', '.join(sorted(set(filled)))}")
         return model
 
     def without_projection(self) -> Self:
@@ -117,36 +181,92 @@ class Recognizer:
 
     @property
     def fingerprint(self) -> str:
-        """Changes with anything that changes the embeddings."""
-        projection = b"" if self.projection is None else self.projection.tobytes()
-        return hashlib.sha256(self._weights_digest + self._used.tobytes() + projection).hexdigest()
+        """Changes with anything that changes the embeddings by more than rounding."""
+        fields: dict[str, Any] = {"encoder": self.encoder.fingerprint}
+        if not self.used.all():
+            fields |= {"used": self.used.tolist(), "filters": self.encoder.filter_parts}
+        return fingerprint_of(fields, *([] if self.projection is None else [self.projection]))
 
-    @functools.cached_property
-    def _weights_digest(self) -> bytes:
-        digest = hashlib.sha256(f"{self.config!r} {self.weights.keep} {self._program.dtype}".encode())
-        for leaf in jax.tree.leaves(self.weights.variables):
-            digest.update(np.asarray(leaf).tobytes())
-        return digest.digest()
+    @property
+    def sources(self) -> Sequence[str]:
+        """The fingerprints of the models that this was imported or converted from, whose embeddings it can match."""
+        return self.encoder.sources if self.used.all() and self.projection is self.encoder.projection else ()
 
-    def _run(self, faces: ArrayLike, mirror: bool, output: str) -> np.ndarray:
-        """One of the network's outputs for each face, followed by that for its mirror image if asked."""
-        faces = np.asarray(faces)
-        if faces.dtype != np.uint8 or faces.shape[1:] != (FACE_SIZE, FACE_SIZE, 3):
-            raise UserError(
-                f"faces must be aligned uint8 RGB, {FACE_SIZE} x {FACE_SIZE} x 3 each, not {faces.dtype} "
-                f"{faces.shape}: ifr_jax.data.faces.read_faces aligns pictures"
+    @property
+    def calibration(self) -> Calibration | None:
+        """What `ifr calibrate` has learned of this model, with these parts."""
+        return store.read(self.encoder.run, lambda: self.fingerprint)
+
+    def _decide(
+        self, faces: Sequence[Face], score: float, seen: Any, far: float | None, calibration: Calibration | None
+    ) -> Verdict:
+        if blank := [face.name or "a picture" for face in faces if is_blank(face.image)]:
+            return Verdict(score, cannot_tell=f"{blank[0]} shows no face")
+        return decide(score, seen, self.used, calibration, far)
+
+    def _encode_any(self, faces: Any, alignment: Alignment | None) -> tuple[Encoded, np.ndarray]:
+        """`encode`, and which of the pictures have a face."""
+        found = []
+        for result in read_every_face(faces, alignment):
+            if isinstance(result, UserError) and not isinstance(result, NoFaceError):
+                raise result
+            nobody = Face(np.zeros((FACE_SIZE, FACE_SIZE, 3), np.uint8))
+            found.append(nobody if isinstance(result, UserError) else max(result, key=lambda face: face.main))
+        return self.encode(found), np.array([not is_blank(face.image) for face in found], bool)
+
+    def _encode(self, images: np.ndarray, landmarks: Landmarks, mirror: bool, by_part: bool = False) -> Encoded:
+        starts = range(0, max(len(images), 1), _FACES_AT_ONCE)
+        chunks = [(images[at : at + _FACES_AT_ONCE], landmarks[at : at + _FACES_AT_ONCE]) for at in starts]
+        fields = zip(*(self._encode_some(*chunk, mirror, by_part) for chunk in chunks), strict=True)
+        return Encoded(*(None if arrays[0] is None else np.concatenate(arrays) for arrays in fields))  # type: ignore[arg-type]
+
+    def _encode_some(self, images: np.ndarray, landmarks: Landmarks, mirror: bool, by_part: bool) -> Encoded:
+        views, points, used = self._views(images, landmarks, mirror)
+        if not (self.used.all() or self.encoder.splits) and len(views):
+            from ifr_jax.interpret.perturbation import keeping, places_on
+
+            views = np.concatenate(
+                [keeping(x, places_on(p), u[None]) for x, p, u in zip(views, points, used, strict=True)]
             )
-        # Nothing waits for the device until every batch is on its way.
-        results = [getattr(self._program.forward(*self._arguments, batch), output) for batch in _batches(faces, mirror)]
-        return np.concatenate(jax.device_get(results), dtype=np.float32)[: len(faces) * (1 + mirror)]
+        encoded = self.encoder.encode(views, by_part or not self.used.all())
+        features, vectors, seen = (
+            x if x is None else x.reshape(len(images), 1 + mirror, *x.shape[1:]) for x in encoded
+        )
+        if vectors is not None:
+            vectors = join_views(vectors) * self.used[:, None]
+        features = features.sum(1) if vectors is None else vectors.sum(1)  # type: ignore[union-attr]
+        if self.projection is not None:
+            lengths = np.maximum(np.linalg.norm(features, axis=1, keepdims=True), 1e-30)
+            features, vectors = (
+                features / lengths @ self.projection,
+                None if vectors is None else vectors / lengths[..., None] @ self.projection,
+            )
+        return Encoded(
+            features, vectors if by_part else None, None if seen is None else join_views(seen) / (1 + mirror)
+        )
+
+    def _views(
+        self, images: np.ndarray, landmarks: Landmarks, mirror: bool
+    ) -> tuple[np.ndarray, Landmarks, np.ndarray]:
+        """Each face, then its mirror image if asked; with the landmarks, and the parts (views, 7) that count."""
+        if not mirror:
+            return images, landmarks, np.tile(self.used, (len(images), 1))
+        views = np.stack([images, images[:, :, ::-1]], 1).reshape(-1, *images.shape[1:])
+        points = [view for own in landmarks for view in (own, None if own is None else mirror_landmarks(own))]
+        return views, points, np.tile([self.used, self.used[MIRRORED]], (len(images), 1))
 
 
-def _batches(faces: np.ndarray, mirror: bool) -> Iterator[jax.Array]:
-    """Batches of one size, the last padded."""
-    size, views = inference.batch_size(len(faces) * (1 + mirror)), 1 + mirror
-    for start in range(0, max(len(faces), 1), size // views):
-        chunk = faces[start : start + size // views]
-        batch = np.zeros((size // views, views, *faces.shape[1:]), np.uint8)
-        batch[: len(chunk), 0] = chunk
-        batch[: len(chunk), 1:] = chunk[:, None, :, ::-1]
-        yield inference.spread(batch.reshape(size, *faces.shape[1:]))
+def _read(given: Any, alignment: Alignment | None) -> tuple[np.ndarray, Landmarks, bool]:
+    """The aligned images, their landmarks, and whether one face was given by itself."""
+    shape = (FACE_SIZE, FACE_SIZE, 3)
+    if alignment is None and isinstance(given, np.ndarray) and given.dtype == np.uint8 and given.shape[1:] == shape:
+        return given, [None] * len(given), False
+    faces, single = as_faces(given, alignment)
+    return np.array([face.image for face in faces], np.uint8).reshape(-1, *shape), [f.landmarks for f in faces], single
+
+
+def _one(given: Any, alignment: Alignment | None) -> Face:
+    faces, _ = as_faces(given, alignment)
+    if len(faces) != 1:
+        raise UserError(f"each side of a pair is one picture, not {len(faces)}: `matches` and `embed` take many")
+    return faces[0]

@@ -45,6 +45,7 @@ def private_caches(tmp_path_factory):
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(folder))
+        patch.setenv("XDG_DATA_HOME", str(base / "data"))
         yield
 
 

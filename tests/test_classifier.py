@@ -8,11 +8,11 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from ifr_jax.losses.identity import ClassifierConfig, class_logits
-from ifr_jax.training.classifier import ClassShard, class_shard, identity_terms, sample_rows
 from ifr_jax.training.objective import AXIS, gather
+from ifr_jax.training.objectives.classifier import ClassShard, class_shard, identity_terms, sample_rows
 from ifr_jax.training.optimizer import OptimizerConfig, build_optimizer
 from ifr_jax.training.state import TrainState
-from ifr_jax.training.update import descend
+from ifr_jax.training.update import descend, mean_over_devices, take_rows
 
 DEVICES, FACES, FILTERS = 4, 8, 6
 
@@ -25,7 +25,8 @@ def problem(config, classes):
 
 def unsharded_loss(config, table, embeddings, labels):
     labels = jnp.tile(labels, 2)
-    logits = class_logits(config, embeddings.reshape(-1, FILTERS), table, labels[:, None] == np.arange(len(table)))
+    is_target, clean = labels[:, None] == np.arange(len(table)), jnp.tile(embeddings[0], (2, 1))
+    logits = class_logits(config, embeddings.reshape(-1, FILTERS), table, is_target, judged=clean)
     return 2 * optax.softmax_cross_entropy_with_integer_labels(logits, labels).mean()
 
 
@@ -33,22 +34,18 @@ def sharded_step(config, optimizer, table, embeddings, labels):
     """The table after one step, the gradient in the embeddings of both branches, and the metrics."""
 
     def step(rows, embeddings):
-        def gradients_of(state, ids):
-            def loss(params):
-                branches = dict(zip("ab", map(gather, params["network"]["backbone"]), strict=True))
-                memory = {"lengths": jnp.zeros(2)}
-                terms, _ = identity_terms(config, None, branches, labels, params["classes"], ids, state.step, memory)
-                return sum(terms.values())
-
-            value, gradients = jax.value_and_grad(loss)(state.params)
-            into_faces = gradients["network"]["backbone"] / DEVICES
-            return state, gradients | {"network": nothing}, {"loss": value, "into_faces": into_faces}
+        def loss(params):
+            branches = dict(zip("ab", map(gather, params["network"]["backbone"]), strict=True))
+            classes, memory = (params["classes"], shard.ids(sample)), {"lengths": jnp.zeros(2)}
+            return sum(identity_terms(config, None, branches, labels, *classes, state.step, memory)[0].values())
 
         params, nothing = {"network": {"backbone": embeddings}, "classes": rows}, {"backbone": 0 * embeddings}
         state = TrainState(jnp.int32(0), 0, params, {}, build_optimizer(optimizer).init(params), {})
         shard = class_shard(len(table))
         sample = sample_rows(shard, jax.random.key(0), labels, config.sample_rate)
-        state, metrics = descend(optimizer, gradients_of, state, shard, sample)
+        value, gradients = jax.value_and_grad(loss)(take_rows(params, sample))
+        state, metrics = descend(optimizer, state, mean_over_devices(gradients | {"network": nothing}), sample)
+        metrics |= {"loss": value, "into_faces": gradients["network"]["backbone"] / DEVICES}
         metrics |= {"network": state.params["network"]["backbone"] / embeddings}
         return state.params["classes"], metrics
 

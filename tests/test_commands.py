@@ -72,7 +72,7 @@ def test_names_in_the_report_stay_text(rendered, tiny_run, tmp_path):
         (["train", "demo", "--data", "x", "--out", "y", "train.stepz=1"], "Did you mean train.steps"),
         (["embed", "nowhere", "x.jpg", "--out", "x.npz"], "nowhere is not a run"),
         (["explain", "run", "a.jpg", "b.jpg", "--out", "a.jpg"], "end its name in .png"),
-        (["explain", "run", "a.png", "b.png", "--out", "b.png"], "one of the two pictures"),
+        (["verify", "missing.onnx", "a.png", "b.png"], "missing.onnx does not exist"),
     ],
 )
 def test_a_mistake_gets_one_message(arguments, message):

@@ -17,7 +17,7 @@ from ifr_jax.errors import UserError
 from ifr_jax.interop.exporting import export_run
 from ifr_jax.interop.onnx_translation import translate
 from ifr_jax.losses import lmf
-from ifr_jax.models import ModelConfig, build_network, inference
+from ifr_jax.models import ModelConfig, build_network
 from ifr_jax.runs.checkpoints import CheckpointWriter, Weights
 from ifr_jax.runs.folder import Manifest, Run
 from ifr_jax.runs.projection import Projection, write_projection
@@ -143,7 +143,7 @@ def test_ties_go_to_the_earlier_position():
     psi = np.random.default_rng(0).integers(-2, 3, (2, 5, 4, 6)).astype(np.float32)
     like = jax.ShapeDtypeStruct(jax.export.symbolic_shape("batch, 5, 4, 6"), jnp.float32)
     for keep in (1, 11, 19, 20):
-        content = translate(jax.make_jaxpr(lambda psi, keep=keep: inference._portable_lmf(psi, keep))(like))
+        content = translate(jax.make_jaxpr(lambda psi, keep=keep: lmf(psi, keep))(like))
         assert_array_equal(run_onnx(content, psi), lmf(psi, keep))
 
 

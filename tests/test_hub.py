@@ -1,7 +1,6 @@
 """Downloads, with a stand-in for the hub's one function."""
 
 import os
-import sys
 
 import pytest
 
@@ -39,10 +38,4 @@ def test_each_failure_has_its_remedy(library, monkeypatch, kind, message):
 
     monkeypatch.setattr(library, "hf_hub_download", fail)
     with pytest.raises(UserError, match=message):
-        download("owner/faces", "model.onnx")
-
-
-def test_without_the_extra_the_message_names_it(monkeypatch):
-    monkeypatch.setitem(sys.modules, "huggingface_hub", None)
-    with pytest.raises(UserError, match=r"\[detect\].*model\.onnx.*huggingface\.co/owner/faces"):
         download("owner/faces", "model.onnx")

@@ -61,7 +61,7 @@ def test_a_run_is_never_overwritten(weights, tmp_path):
     assert import_weights(path, run)["filters"] == 8
     with pytest.raises(UserError, match="is a run already"):
         import_weights(saved(weights, tmp_path), run)
-    bias = ifr_jax.load(run).weights.variables["params"]["head"]["dense"]["bias"]
+    bias = ifr_jax.load(run).encoder.weights.variables["params"]["head"]["dense"]["bias"]
     assert bias.dtype == np.float32 and (bias == halved["fc.bias"]).all()
 
 

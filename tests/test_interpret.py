@@ -4,44 +4,44 @@ from numpy.testing import assert_allclose
 from scipy.ndimage import gaussian_filter
 
 from ifr_jax.data.batch import Batch
+from ifr_jax.encoders.encoder import Encoded, Encoder
 from ifr_jax.errors import UserError
 from ifr_jax.geometry.parts import PARTS, choose_parts, part_at
 from ifr_jax.geometry.template import FIVE_POINTS, symmetric
 from ifr_jax.interpret.analysis import analyse, locality
 from ifr_jax.interpret.deletion import deletion_test
-from ifr_jax.interpret.explanation import decompose
+from ifr_jax.interpret.explanation import Trace
 from ifr_jax.interpret.peaks import PeakTally
-from ifr_jax.models import ModelConfig
-from ifr_jax.report.faces import explanation_figure
-from ifr_jax.similarity import unit
+from ifr_jax.recognizer import Recognizer
 
 TEMPLATE = symmetric(FIVE_POINTS)
 
 
-class Spots:
+class Cells(Encoder):
     """Filter k answers colour channel k, cell by cell; or, if `stuck`, the frame's corner."""
 
-    config = ModelConfig(filters=3)
+    name, size, fingerprint, splits, has_filters = "cells", 3, "", True, True
 
-    def __init__(self, stuck=False):
-        self.stuck = stuck
+    def __init__(self, box, side, stuck=False):
+        self.box, self.side, self.stuck = box, side, stuck
 
     def responses(self, faces):
-        cells = (faces[:, 8:104, 8:104] - 128.0).reshape(-1, 16, 6, 16, 6, 3).mean((2, 4))
+        low, _, high, _ = self.box
+        cell = (high - low) // self.side
+        cells = (faces[:, low:high, low:high] - 128.0).reshape(-1, self.side, cell, self.side, cell, 3).mean((2, 4))
         cells[:, 0, :2] += self.stuck * np.array([[999], [-999]])
         return cells
 
-    def embed(self, faces, mirror=True):
-        return unit(self.responses(faces.reshape(-1, 112, 112, 3)).mean((1, 2))).reshape(*faces.shape[:-3], 3)
+    def encode(self, faces, by_part=False):
+        return Encoded(self.responses(faces).sum((1, 2)))
 
-    def without_projection(self):
-        return self
+    def trace(self, faces):
+        maps = self.responses(faces)
+        return Trace(np.stack([maps.sum((1, 2)) / 7] * 7, 1), lambda slopes: maps * slopes[:, :1, None], self.box)
 
-    def explain(self, a, b):
-        return decompose(self.responses(np.stack([a, b]))[:, None], None)
 
-    def score_gradient(self, a, b):
-        return np.ones(a.shape)
+def spots(stuck=False):
+    return Recognizer(Cells((8, 8, 104, 104), 16, stuck))
 
 
 def spotted_faces(shifts):
@@ -56,7 +56,7 @@ def spotted_faces(shifts):
 
 def test_filters_that_track_the_face_are_told_from_those_that_track_the_frame():
     batches = [spotted_faces([-6, 0]), spotted_faces([6])]
-    tracking, stuck = (analyse(Spots(stuck), batches, TEMPLATE) for stuck in (False, True))
+    tracking, stuck = (analyse(spots(stuck), batches, TEMPLATE) for stuck in (False, True))
     assert (tracking.measures["follow"], tracking.measures["border"]) == (1, 0)
     assert (stuck.measures["follow"], stuck.measures["border"]) == (0, 1)
     assert tracking.measures["deviation"] < 0.5  # 4 pixels without the mesh
@@ -64,27 +64,19 @@ def test_filters_that_track_the_face_are_told_from_those_that_track_the_frame():
     assert part_at(tracking.locations).tolist() == ["left eye", "right eye", "nose"]
 
 
-class WholeFace(Spots):
-    """The maps of an IResNet: 28 x 28 cells over all 112 pixels."""
-
-    config = ModelConfig(filters=3, crop=112, input_size=112)
-
-    def responses(self, faces):
-        return (faces - 128.0).reshape(-1, 28, 4, 28, 4, 3).mean((2, 4))
-
-
 def test_places_are_right_when_the_crop_is_the_whole_face():
-    faces = np.full((2, 112, 112, 3), 128, np.uint8)
+    """The maps of an IResNet: 28 x 28 cells over all 112 pixels."""
+    model, faces = Recognizer(Cells((0, 0, 112, 112), 28)), np.full((2, 112, 112, 3), 128, np.uint8)
     for k, (x, y) in enumerate([(36, 48), (52, 0), (4, 104)]):  # the last two lie outside a crop of 96
         faces[:, y : y + 4, x : x + 4, k], faces[:, y + 4 : y + 8, x : x + 4, k] = 255, 100
-    result = analyse(WholeFace(), [Batch(faces, np.zeros(2), np.stack([TEMPLATE] * 2))], TEMPLATE)
+    result = analyse(model, [Batch(faces, np.zeros(2), np.stack([TEMPLATE] * 2))], TEMPLATE)
     assert_allclose(result.peaks[0], [(37.5, 49.5), (53.5, 1.5), (5.5, 105.5)], atol=0.01)
     assert result.measures["follow"] == 1 and result.measures["border"] == pytest.approx(2 / 6)
 
-    drawn = explanation_figure(*faces, WholeFace().explain(*faces), 112).axes[0].images[1]
+    drawn = model.explain(*faces, mirror=False).figure().axes[2].images[1]
     assert tuple(drawn.get_extent()) == (-0.5, 111.5, 111.5, -0.5)
     assert np.unravel_index(drawn.get_array()[:10].argmax(), (10, 28)) == (0, 13)
-    assert deletion_test(WholeFace(), [faces])["decomposition"]["score_left"] < 0.2
+    assert deletion_test(model, [faces])["decomposition"]["score_left"] < 0.2
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -113,7 +105,7 @@ def test_deletion_prefers_a_true_ranking_to_a_random_one():
     rng = np.random.default_rng(0)
     faces = np.full((4, 112, 112, 3), 128, np.uint8)
     faces[:, 26:50, 56:80] = gaussian_filter(rng.uniform(150, 255, (4, 24, 24, 3)), (0, 2, 2, 0))
-    left = {name: result["score_left"] for name, result in deletion_test(Spots(), [faces[:2], faces[2:]]).items()}
+    left = {name: result["score_left"] for name, result in deletion_test(spots(), [faces[:2], faces[2:]]).items()}
     assert left["decomposition"] < 0.3 and left["random"] > 0.8
 
 

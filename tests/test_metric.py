@@ -11,9 +11,9 @@ from numpy.linalg import norm
 from numpy.testing import assert_allclose, assert_array_equal
 
 from ifr_jax import losses
-from ifr_jax.training.classifier import class_shard
-from ifr_jax.training.metric import TERMS, MetricConfig, initial_memory, initial_params, metric_terms
 from ifr_jax.training.objective import AXIS, gather
+from ifr_jax.training.objectives.classifier import class_shard
+from ifr_jax.training.objectives.metric import TERMS, MetricConfig, MetricTerms, metric_terms
 
 LABELS = np.array([4, 0, 4, 6, 0, 4, 2, 0, 4, 5, 6, 3])
 CLASSES = 7
@@ -146,16 +146,21 @@ def test_memory_is_quadratic_in_the_batch():
     assert n**2 <= max(sizes(traced.jaxpr)) <= 2 * n**2
 
 
+def objective(config):
+    return MetricTerms(config, CLASSES, 3, None)
+
+
 def on_devices(devices, config, branches, centres):
     """The terms, the gradients of their sum, and the new centres with their padding."""
 
     def step(branches, labels, centres):
         def loss(branches, params):
             by_name = dict(enumerate(map(gather, branches)))
-            terms, memory = metric_terms(config, by_name, gather(labels), params, centres, class_shard(CLASSES))
+            terms, memory = metric_terms(config, by_name, gather(labels), params | centres, class_shard(CLASSES))
             return sum(terms.values()), (terms, memory)
 
-        (by_face, by_param), (terms, memory) = jax.grad(loss, (0, 1), has_aux=True)(branches, initial_params(config))
+        params = objective(config).init(None)
+        (by_face, by_param), (terms, memory) = jax.grad(loss, (0, 1), has_aux=True)(branches, params)
         return terms, by_face / devices, lax.pmean(by_param["radius"], AXIS), memory["centres"]
 
     shares = np.stack(np.split(branches, devices, 1))
@@ -192,7 +197,8 @@ def test_terms_are_global_and_centres_are_sharded():
 
 def test_a_term_that_is_off_costs_nothing():
     off = MetricConfig()
-    assert initial_params(off) == initial_memory(off, 5, 3) == {} and not off.needs_pairs
-    assert metric_terms(off, {"clean": random(12, 3)}, LABELS, {}, {}, None) == ({}, {})
+    assert objective(off).init(None) == objective(off).memory() == {} and not off.needs_pairs
+    assert metric_terms(off, {"clean": random(12, 3)}, LABELS, {}, None) == ({}, {})
     assert [name for name in TERMS if MetricConfig(**{name: 1}).needs_pairs] == list(TERMS[:4])
-    assert initial_memory(MetricConfig(centre_invariant=1), 5, 3)["centres"].shape == (5, 3)
+    memory = jax.vmap(objective(MetricConfig(centre_invariant=1)).memory, axis_name=AXIS, axis_size=2)()
+    assert memory["centres"].shape == (2, -(-CLASSES // 2), 3)

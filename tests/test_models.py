@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from ifr_jax.geometry.resample import resize
-from ifr_jax.kernels.convolution import convolve
+from ifr_jax.kernels.convolution import Window, convolve
 from ifr_jax.models import BatchNorm, Mode, ModelConfig, build_network
 
 
@@ -53,7 +53,41 @@ def test_the_papers_network_has_its_size():
 def test_convolutions_equal_xlas(shape, features, size, stride):
     arguments = normal(*shape), normal(size, size, shape[-1], features, seed=1)
     expected = with_gradients(lambda x, k: plain_convolution(x, k, stride), *arguments)
-    assert_close(with_gradients(lambda x, k: convolve(x, k, stride), *arguments), expected, 3e-5)
+    window = Window(stride, ((size // 2,) * 2,) * 2)
+    assert_close(with_gradients(lambda x, k: convolve(x, k, window, True), *arguments), expected, 3e-5)
+
+
+@pytest.mark.parametrize(
+    ("shape", "size", "window"),
+    [
+        ((2, 9, 8, 5), (3, 3), Window(1, ((1, 1), (1, 1)))),
+        ((2, 8, 9, 5), (3, 3), Window(2, ((0, 1), (1, 1)))),
+        ((3, 9, 9, 4), (5, 3), Window(2, ((2, 2), (0, 0)))),
+        ((3, 7, 6, 4), (7, 6), Window()),
+    ],
+)
+def test_depthwise_convolutions_equal_xlas(shape, size, window):
+    def plain(x, kernel):
+        layout = {"dimension_numbers": ("NHWC", "HWIO", "NHWC"), "feature_group_count": shape[-1]}
+        return jax.lax.conv_general_dilated(x, kernel, (window.stride,) * 2, window.padding, **layout)
+
+    arguments = normal(*shape), normal(*size, 1, shape[-1], seed=1)
+    ours = with_gradients(lambda x, k: convolve(x, k, window, True), *arguments)
+    assert_close(ours, with_gradients(plain, *arguments), 3e-5)
+
+
+@pytest.mark.parametrize("train", [False, True])
+def test_forward_mode_derivatives_equal_reverse_mode_ones(train):
+    network = build_network(ModelConfig(stages=((), (32,), (32, 32), (4,), ()), filters=4, input_size=16))
+    x, direction = normal(2, 16, 16, 3), normal(2, 16, 16, 3, seed=1)
+    variables = jax.jit(network.init)(jax.random.key(0), x)
+
+    def energy(mode):
+        return lambda x: jnp.sin(network.apply(variables, x, mode, mutable=["batch_stats"])[0]).sum()
+
+    forward = jax.jit(lambda x: jax.jvp(energy(Mode(train)), (x,), (direction,))[1])(x)
+    reverse = jax.jit(jax.grad(energy(Mode(train, reverse_only=True))))(x)
+    assert_allclose(forward, (reverse * direction).sum(), rtol=2e-3)
 
 
 @pytest.mark.parametrize("elu", [False, True])

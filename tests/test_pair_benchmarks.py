@@ -369,8 +369,9 @@ def test_what_is_no_benchmark_is_refused(pairs, tmp_path):
 def test_the_command(pairs, tmp_path, monkeypatch):
     model, restricted = ColourModel(), ColourModel("parts")
     model.using_parts = lambda parts: {("eyes", "nose"): restricted}[tuple(parts)]
+    model.input = restricted.input = None
     monkeypatch.setattr("ifr_jax.recognizer.load", lambda run: model)
-    command = ["eval", "run", str(pairs), "--no-cache"]
+    command = ["eval", "model.onnx", str(pairs), "--no-cache"]
     assert "accuracy         100.00%" in CliRunner().invoke(app, command, catch_exceptions=False).stdout
     options = ["--json", "--part", "eyes", "--part", "nose", "--occluder", "mask", "--plot", tmp_path / "a.png"]
     figures = json.loads(CliRunner().invoke(app, [*command, *map(str, options)], catch_exceptions=False).stdout)

@@ -73,7 +73,7 @@ def data(rendered):
 
 
 def learn(folder, data, config):
-    learn_projection(Run(folder), ifr_jax.load(folder), data, config)
+    learn_projection(Run(folder), ifr_jax.load(folder).encoder, data, config)
     return ifr_jax.load(folder)
 
 
@@ -104,19 +104,21 @@ def test_embeddings_and_explanations_follow_the_projection(tiny_run, projected_r
     assert model.fingerprint != plain.fingerprint == model.without_projection().fingerprint
 
 
-def test_the_score_gradient_follows_the_projection(projected_run, data):
-    model, (a, b) = ifr_jax.load(projected_run), data.read([0, 5]).images
-    # The network's gradient is linear in its last argument, which must be the score's slope in the unit vector.
-    model._program = model._program._replace(gradient=lambda *arguments: arguments[-1])
-    vectors = model.without_projection().embed(a).astype(float) + 1e-6 * np.stack([np.eye(16), -np.eye(16)])
+def test_the_score_gradient_follows_the_projection(projected_run, data, monkeypatch):
+    """The network is asked for the gradient of its features along the score's slope in them."""
+    model, (a, b), asked = ifr_jax.load(projected_run), data.read([0, 4]).images, []
+    monkeypatch.setattr(model.encoder, "gradient", lambda faces, slopes: asked.append(slopes))
+    model.score_gradient(a, b)
+    step = 1e-4 * np.linalg.norm(features := model.without_projection().features(a).astype("f8"))
+    vectors = features + step * np.stack([np.eye(16), -np.eye(16)])
     above, below = unit(vectors @ model.projection) @ model.embed(b)
-    assert_allclose(model.score_gradient(a, b), (above - below) / 2e-6, atol=1e-4)
+    assert_allclose(asked[0][0, 0], (above - below) / (2 * step), rtol=1e-3, atol=1e-4)
 
 
 def test_a_study_verifies_with_the_projection_and_analyses_without(tiny_run, projected_run, data):
     model, pairs = ifr_jax.load(projected_run), AllPairs(data)
-    result, upper = study(model, data, 4), model.using_parts("upper face")
-    expected = pairs.roc(pairs.embed(upper), pairs.embed(upper, "mask"))
+    result, upper = study(model, pairs, 4, 0), model.using_parts("upper face")
+    expected = pairs.roc(*(upper.features(next(pairs.batches(cover)).images) for cover in (None, "mask")))
     rates = np.linspace(FAR, 0.9, 20)
     assert_allclose(result.rocs["mask_by_parts"].tar_at(rates), expected.tar_at(rates))
     assert result.analysis.measures == analyse(ifr_jax.load(tiny_run), data.sample(4), data.template).measures

@@ -4,14 +4,15 @@ import equations
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from PIL import Image
 from tiny import tiny_config
 
 import ifr_jax
+from ifr_jax.data.faces import read_faces
 from ifr_jax.data.prepared import open_prepared
 from ifr_jax.errors import UserError
-from ifr_jax.interpret.analysis import locate_filters
 from ifr_jax.report.page import write_report
-from ifr_jax.report.study import study, study_deletion
+from ifr_jax.report.study import open_pairs, study
 from ifr_jax.training.job.loop import train
 
 
@@ -39,7 +40,7 @@ def test_embeddings_do_not_depend_on_the_batch(model, faces):
     assert_allclose(model.embed(faces[32]), together[32], atol=1e-6)
 
 
-@pytest.mark.parametrize("wrong", [np.zeros((1, 112, 112, 3)), np.zeros((1, 96, 96, 3), np.uint8), "face.jpg"])
+@pytest.mark.parametrize("wrong", [np.zeros((1, 112, 112, 3)), np.zeros((1, 96, 96, 3), np.uint8)])
 def test_other_arrays_are_refused(model, wrong):
     with pytest.raises(UserError, match="aligned uint8 RGB"):
         model.embed(wrong)
@@ -67,34 +68,47 @@ def test_evidence_stands_where_the_responses_are(model, faces):
 
 def test_one_eye_is_read_through_both_eyes_filters(model, faces):
     """The mirror image shows the left eye on the right."""
-    left, right = (np.array(model.parts) == part for part in ("left eye", "right eye"))
+    left, right = (np.array(model.encoder.filter_parts) == part for part in ("left eye", "right eye"))
     expected = model.features(faces[:2], False) * left + model.features(faces[:2, :, ::-1], False) * right
     assert_allclose(model.using_parts("left eye").features(faces[:2]), expected, atol=1e-7)
     assert model.using_parts("left eye").fingerprint not in (model.fingerprint, model.using_parts("eyes").fingerprint)
 
 
-def test_an_unfinished_run_explains_but_has_no_parts(tiny_run, faces, model, tmp_path):
+def test_an_unfinished_run_finds_its_parts_by_place(tiny_run, faces, model, tmp_path):
     shutil.rmtree(shutil.copytree(tiny_run, tmp_path / "run") / "checkpoints/8")
     earlier = ifr_jax.load(tmp_path / "run")
-    assert earlier.explain(*faces[:2]).by_part == {} and earlier.fingerprint != model.fingerprint
-    with pytest.raises(UserError, match="has not located its filters"):
-        earlier.using_parts("eyes")
+    assert earlier.encoder.filter_parts is None and earlier.fingerprint != model.fingerprint
+    upper = earlier.using_parts("upper face")
+    why = upper.explain(*faces[:2])
+    assert_allclose([why.map_a.sum(), sum(why.by_part.values())], np.prod(upper.embed(faces[:2]), 0).sum(), atol=1e-6)
+    assert why.map_a[:4].any() and not why.map_a[5:].any()
 
 
-def test_a_dense_head_verifies_but_has_no_places(rendered, faces, tmp_path):
+def test_a_dense_head_is_explained_by_perturbation(rendered, faces, tmp_path):
     dense = "model.head=dense model.keep=null model.window=null loss.sad_filter=0 loss.sad_response=0 loss.anchor=0"
     train(tiny_config(*dense.split(), "train.steps=0"), rendered / "data", tmp_path / "run")
-    model, data = ifr_jax.load(tmp_path / "run"), open_prepared(rendered / "data")
-    for ask in (
-        lambda: model.explain(*faces[:2]),
-        lambda: model.using_parts("eyes"),
-        lambda: locate_filters(model, data.sample(2), data.template),
-        lambda: study_deletion(model, data, 1),
-    ):
-        with pytest.raises(UserError, match=r"dense head.*model\.head=hypercolumn"):
-            ask()
-    assert set(study(model, data).figures) == {"tar_clean", "tar_mask", "tar_sunglasses"}
-    write_report([tmp_path / "run"], rendered / "data", tmp_path / "page.html")
+    model = ifr_jax.load(tmp_path / "run")
+    why = model.explain(*faces[:2])
+    assert (why.method, why.passes) == ("perturbation", 60)
+    assert_allclose([sum(why.by_part_a.values()), why.map_b.sum()], np.prod(model.embed(faces[:2]), 0).sum(), atol=1e-5)
+    for ask, remedy in ((model.responses, "model.head=hypercolumn"), (model.visibility, "ifr convert")):
+        with pytest.raises(UserError, match=remedy):
+            ask(faces[:2])
+    figures = study(model, open_pairs(open_prepared(rendered / "data")), swap=2, deletion=1).figures
+    assert {"tar_mask", "pointing", "deletion"} <= figures.keys() and figures["people_in_training"] == 11
+    write_report(model, rendered / "data", str(tmp_path / "page.html"), swap=2)
     page = (tmp_path / "page.html").read_text()
-    assert "has a dense head" in page and "TAR, masked<" in page and page.count("<img") == 3
+    assert "perturbation; 2" in page and "fails the swap test" in page and "was trained on 11 people" in page
     assert "<h2>Peaks" not in page and "locality<" not in page
+    assert (tmp_path / "page.html").stat().st_mode & 0o777 == 0o600
+
+
+def test_pictures_come_as_people_pass_them(model, rendered):
+    paths, alignment = sorted(rendered.glob("images/*/*.jpg"))[:2], ifr_jax.Alignment(str(rendered / "landmarks.txt"))
+    found = list(read_faces(paths, alignment))
+    expected = model.embed(np.stack([face.image for face in found]))
+    assert_allclose(model.embed(map(str, paths), alignment=alignment), expected, atol=1e-6)
+    assert_allclose(model.embed([found[0], Image.fromarray(found[1].image)]), expected, atol=1e-6)
+    assert_allclose(model.explain(*paths, alignment=alignment).score, expected[0] @ expected[1], atol=1e-6)
+    with pytest.raises(UserError, match="one picture, not 2"):
+        model.explain(found, found[0])

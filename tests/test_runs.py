@@ -65,7 +65,7 @@ def test_more_steps_and_validation_are_no_conflict(rendered, copy):
     validation = f"train.validation=[{{path: {pairs}, landmarks: {landmarks}}}]"
     figures = train(tiny_config("train.steps=10", "train.log_every=5", validation), rendered / "data", copy)
     model = ifr_jax.load(copy)
-    assert figures["step"] == 10 and model.parts is not None
+    assert figures["step"] == 10 and model.encoder.filter_parts is not None
     afterwards = evaluate(model, open_benchmark(pairs, alignment=Alignment(landmarks)))
     assert figures["pairs/eer"] == afterwards.figures["eer"]
 
@@ -121,7 +121,7 @@ def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_good_checkpoint(rend
     with pytest.raises(UserError, match=r"not finite at step 5 .*mine"):
         train(config, rendered / "data", tmp_path, backbone=Thumbnail(), extra_losses=extra)
     model = ifr_jax.load(tmp_path, backbone=Thumbnail())
-    assert (model.weights.step, model.weights.keep) == (4, 21)
+    assert (model.encoder.weights.step, model.encoder.weights.keep) == (4, 21)
     assert np.isfinite(model.embed(np.zeros((1, 112, 112, 3), np.uint8))).all()
     with pytest.raises(UserError, match="trained with a Thumbnail"):
         ifr_jax.load(tmp_path)
@@ -201,9 +201,9 @@ def test_what_can_be_made_again_is_made_again(rendered, tiny_run, copy):
     log = (copy / "metrics.jsonl").read_bytes()
     (copy / "metrics.jsonl").write_bytes(log[:-30] + b"\0\xff")
     (copy / "filters.json").write_bytes(b"")
-    assert ifr_jax.load(copy).parts is None
+    assert ifr_jax.load(copy).encoder.filter_parts is None
     train(tiny_config(), rendered / "data", copy)
-    assert ifr_jax.load(copy).parts == ifr_jax.load(tiny_run).parts
+    assert ifr_jax.load(copy).encoder.filter_parts == ifr_jax.load(tiny_run).encoder.filter_parts
     cut_back(copy, 6)
     train(tiny_config(), rendered / "data", copy)
     assert losses(copy) == losses(tiny_run)
@@ -263,6 +263,6 @@ def test_a_run_of_format_1_opens_and_resumes(rendered, tiny_run, copy):
     (copy / "checkpoints/6/meta/metadata").write_text('{"keep": 4}')
     (copy / "run.json").write_text(json.dumps(Run(copy).read_json("run.json") | {"format": 1}))
     (copy / "config.yaml").write_text(TINY.read_text().replace("dropout:", "scale: 64.0, margin: 0.35, dropout:"))
-    assert ifr_jax.load(copy).weights.step == 6
+    assert ifr_jax.load(copy).encoder.weights.step == 6
     train(tiny_config(), rendered / "data", copy)
     assert losses(copy) == losses(tiny_run)

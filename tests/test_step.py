@@ -61,9 +61,10 @@ def test_accumulating_on_four_devices_averages_the_parts_on_one(data):
 
     def gradients(parallel, batch):
         before = parallel.initial_state()
-        backbone = jax.tree.map(np.array, (before.params["network"]["backbone"], before.batch_stats["backbone"]))
+        backbone = jax.tree.map(np.array, (before.frozen, before.batch_stats["backbone"]))
         state, metrics = parallel.step(Phase.FULL)(before, parallel.put_batch(batch))
-        after = state.params["network"]["backbone"], state.batch_stats["backbone"]
+        after = state.frozen, state.batch_stats["backbone"]
+        assert state.frozen and "backbone" not in optax.tree.get(state.optimizer, "trace")["network"]
         jax.tree.map(assert_array_equal, backbone, after)
         trace = jax.device_get(optax.tree.get(parallel.to_global(state).optimizer, "trace"))
         return jax.tree.leaves([metrics["loss"], metrics["triplet"], trace["network"], trace["classes"][:11]])

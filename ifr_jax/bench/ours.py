@@ -19,10 +19,10 @@ from ifr_jax.geometry.crop import centre_corner, crop_face
 from ifr_jax.geometry.mesh import triangulate
 from ifr_jax.geometry.template import FACE_SIZE, FIVE_POINTS, symmetric
 from ifr_jax.models import CasiaNet, IResNet, build_network, inference
-from ifr_jax.training.classifier import dropout_mask
 from ifr_jax.training.config import RunConfig
 from ifr_jax.training.curriculum import Phase
 from ifr_jax.training.objective import AXIS, gather
+from ifr_jax.training.objectives.classifier import dropout_mask
 from ifr_jax.training.parallel import Parallel
 from ifr_jax.training.state import network_variables
 from ifr_jax.training.step import step_keys
@@ -133,7 +133,7 @@ def _step(case: Case) -> Work:
     @jax.jit
     def first_draws(batch: Batch) -> dict:
         view_key, dropout_key, _ = step_keys(jnp.uint32(config.train.seed), jnp.int32(0))
-        views = draw_views(view_key, batch, jnp.arange(case.batch), config.model, task.mesh, config.occluder)
+        views = draw_views(view_key, batch, jnp.arange(case.batch), config.model, task.mesh, "gaud")
         dropout = dropout_mask(dropout_key, config.classifier.dropout, (2 * case.batch, case.filters))
         return {"images": views.images, "dropout": dropout, "labels": batch.labels}
 
@@ -150,14 +150,9 @@ def _step(case: Case) -> Work:
 
 def _embed(case: Case) -> Work:
     task = _task(case)
-    model, faces = task.config.model, _faces(case.batch + -case.batch % jax.local_device_count()).images
+    model, faces = task.config.model, _faces(case.batch).images
     variables = jax.jit(task.network.init)(jax.random.key(0), task.blank_images())
-    forward = inference.compiled(task.network, model, task.dtype).forward
-    arguments = *inference.replicate((variables, np.int32(case.keep))), inference.spread(faces)
+    program = inference.Program(task.network, task.dtype, variables, case.keep)
     crop = functools.partial(crop_face, corner=centre_corner(model.crop), crop=model.crop, size=model.input_size)
-    given = _weights(variables) | {"images": jax.jit(jax.vmap(crop))(faces[: case.batch])}
-    return Work(
-        lambda: jax.block_until_ready(forward(*arguments)),
-        lambda outputs: {"embeddings": np.asarray(outputs.embeddings)[: case.batch]},
-        given,
-    )
+    given = _weights(variables) | {"images": jax.jit(jax.vmap(crop))(faces)}
+    return Work(lambda: program.run(faces, "embeddings"), lambda outputs: {"embeddings": outputs[0]}, given)

@@ -11,10 +11,12 @@ from ifr_jax.cli.demo import demo
 from ifr_jax.cli.dry_run import dry_run
 from ifr_jax.cli.evaluate import evaluate
 from ifr_jax.cli.interop import export, import_
-from ifr_jax.cli.match import embed, explain, search
+from ifr_jax.cli.match import embed, search
+from ifr_jax.cli.options import with_model_options
+from ifr_jax.cli.pair import calibrate, explain, verify
 from ifr_jax.cli.prepare import prepare
 from ifr_jax.cli.report import analyse, report
-from ifr_jax.cli.train import train
+from ifr_jax.cli.train import convert, train
 from ifr_jax.errors import UserError, exit_status
 
 app = typer.Typer(
@@ -25,13 +27,14 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command()(demo)
+for command in (verify, explain, embed, search, calibrate, analyse, report):
+    app.command()(with_model_options(command))
+app.command("eval")(with_model_options(evaluate))
 app.command()(prepare)
+app.command()(with_model_options(convert, dtype=False))
 app.command()(train)
 app.command()(dry_run)
-app.command("eval")(evaluate)
-for command in (embed, explain, search, analyse, report):
-    app.command()(command)
-app.command("import")(import_)
+app.command("import")(with_model_options(import_, dtype=False))
 app.command()(export)
 app.command()(bench)
 

@@ -4,8 +4,9 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from ifr_jax.cli.output import FIGURE_SUFFIXES, JsonFlag, check_suffix, save_figure, show
+from ifr_jax.cli.output import JsonFlag, show
 from ifr_jax.errors import UserError
+from ifr_jax.figures import check_figure, save_figure
 
 Job = Literal["losses", "step", "embed", "classifier", "input"]
 
@@ -31,7 +32,7 @@ def bench(
     as_json: JsonFlag = False,
 ) -> None:
     """Time the losses, the step, embedding, the classifier or input. Repeat a size option to sweep it."""
-    check_suffix(plot, *FIGURE_SUFFIXES)
+    check_figure(plot)
     installed = importlib.util.find_spec("torch") is not None
     if peer and not installed:
         raise UserError("--peer needs PyTorch: install the `bench` extra")

@@ -26,6 +26,6 @@ def demo(
     from ifr_jax.training.presets import load_config
 
     config = load_config("demo", overrides or ())
-    process.tune_cpu(config.train.batch_size // config.train.device_multiple)
+    process.tune_cpu(config.train.batch_size, config.device_multiple)
     figures = run_demo(config, out, people)
     show(figures, _SUMMARY.format(**figures), as_json)

@@ -5,8 +5,8 @@ import typer
 
 from ifr_jax.cli.alignment import CropsOption, DetectOption, DetectorOption, LandmarksOption
 from ifr_jax.cli.options import PartOption, RunArgument, load_model
-from ifr_jax.cli.output import FIGURE_SUFFIXES, JsonFlag, save_figure, show
-from ifr_jax.files import check_output
+from ifr_jax.cli.output import JsonFlag, show
+from ifr_jax.figures import check_figure, save_figure
 
 
 def evaluate(
@@ -40,8 +40,7 @@ def evaluate(
     as_json: JsonFlag = False,
 ) -> None:
     """Measure a model on a benchmark: accuracy, EER, TAR at FAR and ranks."""
-    if plot:
-        check_output(plot, FIGURE_SUFFIXES)
+    check_figure(plot)
     from ifr_jax.cache import cache_folder
     from ifr_jax.data.faces import Alignment
     from ifr_jax.evaluation import benchmarks
@@ -54,12 +53,11 @@ def evaluate(
         scoring=scoring,
         natural_occlusion=natural_occlusion,
     )
-    if plot:
-        check_output(plot, inputs=[benchmark, *getattr(opened.faces, "files", ())])
+    check_figure(plot, inputs=[benchmark, *getattr(opened.faces, "files", ())])
     model = load_model(run, part)
     folder = cache_folder("embeddings") if cache else None
     result = benchmarks.evaluate(model, opened, occluder=occluder, cover_both=cover_both, mirror=mirror, cache=folder)
-    figures = result.figures | {"read": opened.reading} | ({"parts": part} if part else {})
+    figures = result.figures | {"read": opened.reading, "input": model.input} | ({"parts": part} if part else {})
     show(figures, describe(figures), as_json)
     if plot:
         from ifr_jax.evaluation.plots import curves_figure

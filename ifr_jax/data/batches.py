@@ -17,7 +17,7 @@ import numpy as np
 
 from ifr_jax.data.batch import Batch
 from ifr_jax.data.prepared import Prepared
-from ifr_jax.data.samplers import FaceSampler, PersonSampler
+from ifr_jax.data.samplers import FaceSampler, PersonSampler, held_out_people
 from ifr_jax.errors import UserError
 
 _PREFETCH = 4  # batches
@@ -35,19 +35,21 @@ def training_batches(
     workers: int = 0,
     min_faces: int = 1,
     faces_per_person: int = 1,
+    held_out: float = 0.0,
 ) -> Generator[Batch]:
     """This host's contiguous share of the global batches of step `start` and on, without end.
 
     A thread reads ahead, or `workers` processes do; `close()` stops them. People with fewer than
-    `min_faces` faces are left out. With `faces_per_person` above 1, the global batch is runs of so many
-    different faces of one person, and holds no person twice.
+    `min_faces` faces are left out, and so is the share `held_out`. With `faces_per_person` above 1, the global
+    batch is runs of so many different faces of one person, and holds no person twice.
     """
     if batch_size % hosts or not 0 <= host < hosts:
         raise UserError(f"train.batch_size is {batch_size}: make it a multiple of the {hosts} hosts")
+    shown = ~held_out_people(data, held_out)
     sampler = (
-        PersonSampler(data, batch_size, seed, min_faces, faces_per_person)
+        PersonSampler(data, batch_size, seed, min_faces, shown, faces_per_person)
         if faces_per_person > 1
-        else FaceSampler(data, batch_size, seed, min_faces)
+        else FaceSampler(data, batch_size, seed, min_faces, shown)
     )
     share = range(batch_size // hosts * host, batch_size // hosts * (host + 1))
     steps = grain.MapDataset.range(start, sys.maxsize // 2)
@@ -62,8 +64,9 @@ def training_batches(
 
 
 def _serve_parent(_index: int, _workers: int) -> None:
-    """A worker lives as long as its parent. Schedulers send SIGTERM to both, and the parent needs time to save."""
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    """A worker lives as long as its parent. Schedulers and terminals signal both, and the parent needs time to save."""
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, signal.SIG_IGN)
     threading.Thread(target=_exit_after, args=[multiprocessing.parent_process()], daemon=True).start()
 
 

@@ -122,7 +122,7 @@ def _pixels(image: Image.Image) -> np.ndarray:
     pixels = np.empty((height, width, 3), np.uint8)
     rows = max(1, _STRIP_PIXELS // width)
     for top in range(0, height, rows):
-        pixels[top : top + rows] = _to_rgb(image.crop((0, top, width, min(top + rows, height))))
+        pixels[top : top + rows] = np.asarray(_to_rgb(image.crop((0, top, width, min(top + rows, height)))))
     return pixels
 
 

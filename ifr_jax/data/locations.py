@@ -5,7 +5,7 @@ import os
 import fsspec
 from etils import epath
 
-from ifr_jax.errors import UserError
+from ifr_jax.errors import Outage, UserError
 
 
 def in_bucket(path: str | os.PathLike) -> bool:
@@ -26,7 +26,11 @@ def locate(path: str | os.PathLike) -> epath.Path:
     except ImportError:
         raise UserError(f"{path} needs gcsfs: install the gcs extra") from None
     except Exception as error:  # gcsfs and the libraries under it raise many kinds
-        raise UserError(
+        code = getattr(error, "code", None)
+        passing = isinstance(error, ConnectionError | TimeoutError) or (
+            isinstance(code, int) and (code >= 500 or code == 429)
+        )
+        raise (Outage if passing else UserError)(
             f"{path} cannot be reached ({' '.join(str(error).split())[:300]}): "
             "check the network and your access, or run `gcloud auth application-default login`"
         ) from error

@@ -1,11 +1,12 @@
 """A streaming, ordered map on all cores. Decoding, warping and encoding release the GIL, so threads do."""
 
-import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice
 from typing import TypeVar
+
+from ifr_jax import process
 
 In = TypeVar("In")
 Out = TypeVar("Out")
@@ -13,7 +14,7 @@ Out = TypeVar("Out")
 
 def parallel_map(function: Callable[[In], Out], items: Iterable[In], at_once: int = 32) -> Generator[Out]:
     """As `map`, a bounded number of items ahead of the consumer. A thread takes `at_once` of them."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = process.cores()
     remaining = iter(items)
     pending: deque[Future[list[Out]]] = deque()
     pool = ThreadPoolExecutor(cores)

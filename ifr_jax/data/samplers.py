@@ -6,12 +6,20 @@ import numpy as np
 from ifr_jax.data.prepared import Prepared
 from ifr_jax.errors import UserError
 
+_MOST_HELD_OUT = 1000  # people
+
+
+def held_out_people(data: Prepared, share: float) -> np.ndarray:
+    """Whether each person is kept from training. It does not depend on the seed, so runs can be compared."""
+    ranks = np.random.default_rng(0).permutation(len(data.people))
+    return ranks < min(round(share * len(ranks)), _MOST_HELD_OUT)
+
 
 class FaceSampler:
     """Each epoch shows every face once."""
 
-    def __init__(self, data: Prepared, batch_size: int, seed: int, min_faces: int) -> None:
-        self._pool = np.flatnonzero(np.bincount(data.labels)[data.labels] >= min_faces)
+    def __init__(self, data: Prepared, batch_size: int, seed: int, min_faces: int, shown: np.ndarray) -> None:
+        self._pool = np.flatnonzero((np.bincount(data.labels) * shown)[data.labels] >= min_faces)
         if len(self._pool) < batch_size:
             whose = f" of people with train.min_faces={min_faces}" if min_faces > 1 else ""
             raise UserError(
@@ -27,14 +35,19 @@ class FaceSampler:
 class PersonSampler:
     """Each epoch shows every person once, as a run of `faces` different faces. People with fewer are left out."""
 
-    def __init__(self, data: Prepared, batch_size: int, seed: int, min_faces: int, faces: int) -> None:
+    def __init__(
+        self, data: Prepared, batch_size: int, seed: int, min_faces: int, shown: np.ndarray, faces: int
+    ) -> None:
         if batch_size % faces or batch_size == faces:
             raise UserError(
                 f"train.batch_size is {batch_size}: make it a multiple of train.faces_per_person ({faces}) "
                 "that holds two people or more"
             )
         counts, least = np.bincount(data.labels), max(faces, min_faces)
-        self._firsts, self._counts = (np.cumsum(counts) - counts)[counts >= least], counts[counts >= least]
+        self._firsts, self._counts = (
+            (np.cumsum(counts) - counts)[counts * shown >= least],
+            counts[counts * shown >= least],
+        )
         if len(self._counts) < batch_size // faces:
             key = "train.min_faces" if min_faces > faces else "train.faces_per_person"
             raise UserError(

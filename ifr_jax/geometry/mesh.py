@@ -1,11 +1,8 @@
-"""A triangle mesh that carries points between the frontal template and any face."""
+"""A triangle mesh that carries points between the frontal template and any face. NumPy or JAX, as they are."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax.typing import ArrayLike
 from scipy.spatial import Delaunay
 
 from ifr_jax.geometry.template import FACE_SIZE
@@ -30,28 +27,27 @@ def triangulate(template: np.ndarray) -> Mesh:
     return Mesh(template.astype(np.float32), border.astype(np.float32), triangles)
 
 
-def to_face(mesh: Mesh, points: ArrayLike, landmarks: ArrayLike) -> jax.Array:
+def to_face(mesh: Mesh, points: Any, landmarks: Any) -> Any:
     """Where the template's `points` (P, 2) lie on the face with these `landmarks` (L, 2)."""
-    return _carry(jnp.asarray(points), _corners(mesh, mesh.template), _corners(mesh, landmarks))
+    return _carry(mesh, points, mesh.template, landmarks)
 
 
-def to_template(mesh: Mesh, points: ArrayLike, landmarks: ArrayLike) -> jax.Array:
+def to_template(mesh: Mesh, points: Any, landmarks: Any) -> Any:
     """Where `points` (P, 2) of the face with these `landmarks` (L, 2) lie on the template."""
-    return _carry(jnp.asarray(points), _corners(mesh, landmarks), _corners(mesh, mesh.template))
+    return _carry(mesh, points, landmarks, mesh.template)
 
 
-def _corners(mesh: Mesh, landmarks: ArrayLike) -> jax.Array:
-    return jnp.concatenate([jnp.asarray(landmarks), mesh.border])[mesh.triangles]
-
-
-def _carry(points: jax.Array, source: jax.Array, target: jax.Array) -> jax.Array:
-    """Barycentric coordinates in each point's `source` triangle, applied to the same `target` triangle."""
-    spokes = source - points[:, None, None]
-    after, before = jnp.roll(spokes, -1, axis=2), jnp.roll(spokes, 1, axis=2)
+def _carry(mesh: Mesh, points: Any, start: Any, end: Any) -> Any:
+    """Barycentric coordinates in each point's triangle among the `start` landmarks, applied to the `end` ones."""
+    spaces = {x.__array_namespace__() for x in (*mesh, points, start, end) if hasattr(x, "__array_namespace__")}
+    xp = next(iter(spaces - {np}), np)
+    source, target = (xp.concatenate([xp.asarray(shape), mesh.border])[mesh.triangles] for shape in (start, end))
+    spokes = source - xp.asarray(points)[:, None, None]
+    after, before = xp.roll(spokes, -1, axis=2), xp.roll(spokes, 1, axis=2)
     areas = after[..., 0] * before[..., 1] - after[..., 1] * before[..., 0]
     total = areas.sum(-1, keepdims=True)
-    collapsed = jnp.abs(total) < 1e-2
-    weights = areas / jnp.where(collapsed, 1, total)
+    collapsed = xp.abs(total) < 1e-2
+    weights = areas / xp.where(collapsed, 1, total)
     # The triangle that holds the point is the one whose least weight is largest.
-    home = jnp.where(collapsed, -jnp.inf, weights).min(-1).argmax(-1)
-    return (weights[jnp.arange(len(points)), home, :, None] * target[home]).sum(1)
+    home = xp.where(collapsed, -xp.inf, weights).min(-1).argmax(-1)
+    return (weights[xp.arange(len(points)), home, :, None] * target[home]).sum(1)

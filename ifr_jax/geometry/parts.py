@@ -1,6 +1,8 @@
 """The named parts of the frontal template. Left and right are as seen in the image."""
 
+import functools
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -16,8 +18,11 @@ _POINTS: dict[str, list[tuple[float, float]]] = {
     "right cheek": [(82, 75)],
     "mouth": [(55.5, 92), (46, 92), (65, 92)],
 }
+_CORE = 7.0  # pixels
 PARTS = tuple(_POINTS)
 CENTRES = {part: np.array(points[0], np.float32) for part, points in _POINTS.items()}
+MIRRORED = np.array([0, 2, 1, 3, 5, 4, 6])  # where a mirror image shows each of the parts
+HIDDEN_BELOW = 0.5  # the visibility under which a part is called hidden
 GROUPS = {
     "eyes": ("left eye", "right eye"),
     "cheeks": ("left cheek", "right cheek"),
@@ -26,10 +31,21 @@ GROUPS = {
 }
 
 
+def part_distances(points: Any) -> Any:
+    """How far (..., 7) each of the template's `points` (..., 2) lies from each part. NumPy or JAX."""
+    xp, x, y = points.__array_namespace__(), points[..., 0], points[..., 1]
+    squares = [[(x - px) ** 2 + (y - py) ** 2 for px, py in own] for own in _POINTS.values()]
+    return xp.sqrt(xp.stack([functools.reduce(xp.minimum, own) for own in squares], axis=-1))
+
+
+def core_weights(distances: Any) -> Any:
+    """From `part_distances`, 1 in the middle of a part, fading to nothing at its neighbours and off the face."""
+    return distances.__array_namespace__().exp(-((distances / _CORE) ** 2) / 2)
+
+
 def part_at(points: np.ndarray) -> np.ndarray:
-    """The name of the part at each of the template's `points` (N, 2)."""
-    distances = [np.linalg.norm(points[:, None] - own, axis=-1).min(1) for own in _POINTS.values()]
-    return np.array(PARTS)[np.argmin(distances, 0)]
+    """The name of the part at each of the template's `points` (..., 2)."""
+    return np.array(PARTS)[part_distances(np.asarray(points)).argmin(-1)]
 
 
 def choose_parts(choices: str | Sequence[str]) -> set[str]:
@@ -48,7 +64,3 @@ def choose_parts(choices: str | Sequence[str]) -> set[str]:
                 raise UserError(f"{choice!r} is not a face part. Choose from {known}, or 'all but' one of them")
             (unwanted if phrase.startswith("all but") else wanted).update(GROUPS.get(name, (name,)))
     return (wanted or set(PARTS)) - unwanted
-
-
-def mirror_part(part: str) -> str:
-    return part.replace("left", "right") if "left" in part else part.replace("right", "left")

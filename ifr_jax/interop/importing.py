@@ -2,37 +2,89 @@
 
 import math
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
+import pydantic
 
+from ifr_jax.encoders.convention import Given
+from ifr_jax.encoders.network import NetworkEncoder
+from ifr_jax.encoders.onnx_file import OnnxEncoder, is_onnx
 from ifr_jax.errors import UserError
-from ifr_jax.geometry.template import FIVE_POINTS, symmetric
+from ifr_jax.files import as_path
+from ifr_jax.geometry.template import FACE_SIZE, FIVE_POINTS, symmetric
 from ifr_jax.interop.arcface import read_arcface
+from ifr_jax.models import ModelConfig, build_network
+from ifr_jax.recognizer import Recognizer
 from ifr_jax.runs.checkpoints import CheckpointWriter, Weights, saved_steps
 from ifr_jax.runs.folder import Manifest, Run
 from ifr_jax.training.config import RunConfig
 
+_ROUNDING = 0.02  # what a file in float16 may differ by. A misread graph differs by far more
 _NO_DATA = Manifest(data="", faces=0, people=[], template=symmetric(FIVE_POINTS).tolist())
 _NO_TRAINING = {"occluder": None, "loss": {"sad_filter": 0, "sad_response": 0, "fad": 0}, "train": {"steps": 0}}
 
 
-def import_weights(weights: str | os.PathLike, out: str | os.PathLike) -> dict[str, Any]:
-    """Writes the run `out` from an arcface_torch state dict or checkpoint, in a `.pt` or safetensors file.
+def import_weights(
+    weights: str | os.PathLike,
+    out: str | os.PathLike,
+    *,
+    bgr: bool | None = None,
+    mean: float | Sequence[float] | None = None,
+    deviation: float | Sequence[float] | None = None,
+) -> dict[str, Any]:
+    """Writes the run `out` from an ONNX recogniser, or from arcface_torch's weights in a `.pt` or safetensors file.
 
-    Returns the `backbone`, `filters` and number of `parameters` that it found. Nothing is written unless all fits.
+    The options are `ifr_jax.load`'s. Returns the `backbone`, `filters` and number of `parameters` that it found, and an
+    ONNX file's `input`. Nothing is written unless all fits.
     """
-    run = Run(out)
+    run, given, manifest, found = Run(out), Given(bgr, mean, deviation), _NO_DATA, {}
+    as_path(weights, "the model")
+    run.check_output()
     _check_free(run)
-    model, variables = read_arcface(Path(weights))
+    if is_onnx(weights):
+        source = OnnxEncoder(weights, given)
+        model, variables = _read_onnx(source)
+        manifest = _NO_DATA.model_copy(update={"sources": [Recognizer(source).fingerprint]})
+        found["input"] = source.input
+    elif given != Given():
+        raise UserError(f"{weights} is not an ONNX file, so it needs no --bgr, --mean or --deviation: leave them out")
+    else:
+        model, variables = read_arcface(Path(weights))
     with run.claim():
         _check_free(run)
-        run.describe(_NO_DATA, RunConfig.model_validate(_NO_TRAINING | {"model": model}))
+        run.describe(manifest, RunConfig.model_validate(_NO_TRAINING | {"model": model}))
         with CheckpointWriter(run, 2) as writer:
             writer.save(Weights(0, variables, 1), None)
     parameters = sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(variables["params"]))
-    return {"backbone": model.backbone, "filters": model.filters, "parameters": parameters}
+    return {"backbone": model.backbone, "filters": model.filters, "parameters": parameters} | found
+
+
+def _read_onnx(source: OnnxEncoder) -> tuple[ModelConfig, dict]:
+    """The layers and their weights, once they have been seen to compute what onnxruntime does."""
+    import onnx
+
+    from ifr_jax.interop.onnx_layers import Unsupported, read_layers
+
+    remedy = "The other commands can run the file as it is"
+    try:
+        graph, params, size = read_layers(onnx.load(source.path), source.source, source.output, source.convention)
+        layout = {"backbone": "imported", "head": "imported", "crop": FACE_SIZE, "input_size": FACE_SIZE, "keep": None}
+        model = ModelConfig.model_validate(layout | {"graph": graph, "filters": size})
+    except (Unsupported, pydantic.ValidationError) as error:
+        raise UserError(f"{source.name} cannot be imported, because of {str(error)[:400]}. {remedy}") from None
+    variables = {"params": params}
+    faces = np.random.default_rng(0).integers(0, 256, (4, 14, 14, 3), np.uint8).repeat(8, 1).repeat(8, 2)
+    ours = NetworkEncoder(build_network(model), Weights(0, variables, 1), "float32").encode(faces).features
+    theirs = source.encode(faces).features
+    if not (distance := np.linalg.norm(ours - theirs) / np.linalg.norm(theirs)) < _ROUNDING:
+        raise UserError(
+            f"{source.name} cannot be imported: our layers differ from onnxruntime by {distance:.1%}. {remedy}"
+        )
+    return model, variables
 
 
 def _check_free(run: Run) -> None:

@@ -5,7 +5,7 @@ carried out once an operation needs another order. None is left between the laye
 """
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from ifr_jax.errors import UserError
 
 _OPSET, _IR_VERSION = 17, 8  # of ONNX 1.12, which old runtimes read too
 _MAX_BYTES = 2_000_000_000  # protobuf ends at 2 GiB
-_INPUT, _OUTPUT = "images", "embeddings"
+_INPUT = "images"
 
 Order = tuple[int, ...]  # which of JAX's axes is stored first, second ...
 Shape = Sequence[Any]  # of numbers, and of multiples of the symbolic batch
@@ -82,14 +82,15 @@ class Graph:
         faces = self.node("Shape", _INPUT, end=1)
         return self.node("Add", self.node("Mul", faces, integers(times)), integers(rest))
 
-    def serialise(self, output: Value, shape: Shape) -> bytes:
-        self.node("Identity", self.stored(output))
-        self._nodes[-1].output[0] = _OUTPUT
-        inputs, outputs = (
-            [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["batch", *sizes[1:]])]
-            for name, sizes in ((_INPUT, self._shape), (_OUTPUT, shape))
-        )
-        graph = helper.make_graph(self._nodes, "ifr_jax", inputs, outputs, self._constants)
+    def serialise(self, results: Mapping[str, tuple[Value, Shape]], title: str) -> bytes:
+        def declared(name: str, shape: Shape) -> onnx.ValueInfoProto:
+            return helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["batch", *shape[1:]])
+
+        for name, (value, _) in results.items():
+            self.node("Identity", self.stored(value))
+            self._nodes[-1].output[0] = name
+        outputs = [declared(name, shape) for name, (_, shape) in results.items()]
+        graph = helper.make_graph(self._nodes, title, [declared(_INPUT, self._shape)], outputs, self._constants)
         versions = {"opset_imports": [helper.make_opsetid("", _OPSET)], "ir_version": _IR_VERSION}
         return helper.make_model(graph, producer_name="ifr_jax", **versions).SerializeToString()
 

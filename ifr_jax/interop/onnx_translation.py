@@ -15,11 +15,11 @@ from ifr_jax.interop.onnx_rules import RULES, Equation
 _CALLS = {"jit": "jaxpr", "remat2": "jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
 
 
-def translate(traced: core.ClosedJaxpr) -> bytes:
-    """The ONNX file of a function from images to embeddings, traced with a symbolic batch."""
+def translate(traced: core.ClosedJaxpr, names: Sequence[str] = ("embeddings",), title: str = "ifr_jax") -> bytes:
+    """The ONNX file of a function from images to outputs of these `names`, traced with a symbolic batch."""
     graph = Graph(traced.in_avals[0].shape)
-    (output,) = _call(graph, traced, [graph.input])
-    return graph.serialise(output, traced.out_avals[0].shape)
+    results = zip(_call(graph, traced, [graph.input]), (aval.shape for aval in traced.out_avals), strict=True)
+    return graph.serialise(dict(zip(names, results, strict=True)), title)
 
 
 def _call(graph: Graph, function: Any, arguments: Sequence[Value]) -> list[Value]:

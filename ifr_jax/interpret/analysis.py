@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterable
-from typing import Protocol
+from typing import TYPE_CHECKING
 
 import jax
 import numpy as np
@@ -12,20 +12,13 @@ from ifr_jax.geometry.mesh import Mesh, triangulate
 from ifr_jax.geometry.occlusion import covered, draw_fill
 from ifr_jax.geometry.parts import CENTRES, PARTS
 from ifr_jax.geometry.template import FACE_SIZE, PIXELS
-from ifr_jax.interpret.maps import require_maps
 from ifr_jax.interpret.peaks import Peaks, PeakTally, find_peaks, on_template
-from ifr_jax.models import ModelConfig
+
+if TYPE_CHECKING:
+    from ifr_jax.recognizer import Recognizer
 
 _LOCALITY_PARTS = ("left eye", "right eye", "nose", "mouth")
 _COVER = np.array([1 / 4, 3 / 16])  # of the crop's width and height
-
-
-class Model(Protocol):
-    config: ModelConfig
-
-    def responses(self, faces: np.ndarray) -> np.ndarray: ...
-    def embed(self, faces: np.ndarray, mirror: bool = True) -> np.ndarray: ...
-    def without_projection(self) -> "Model": ...
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,17 +30,17 @@ class Analysis:
     mean_face: np.ndarray  # (112, 112, 3) uint8
 
 
-def locate_filters(model: Model, batches: Iterable[Batch], template: np.ndarray) -> np.ndarray:
+def locate_filters(model: "Recognizer", batches: Iterable[Batch], template: np.ndarray) -> np.ndarray:
     """`Analysis.locations` alone, at one forward pass a face."""
-    mesh, tally = triangulate(template), PeakTally(model.config.filters)
+    mesh, tally = triangulate(template), PeakTally(model.encoder.size)
     for batch in batches:
         _tally_peaks(model, batch, mesh, tally)
     return tally.locations()
 
 
-def analyse(model: Model, batches: Iterable[Batch], template: np.ndarray) -> Analysis:
+def analyse(model: "Recognizer", batches: Iterable[Batch], template: np.ndarray) -> Analysis:
     """`template` is that of the batches' data set. Memory does not grow with the number of faces."""
-    mesh, crop, tally = triangulate(template), model.config.crop, PeakTally(model.config.filters)
+    mesh, crop, tally = triangulate(template), _crop(model), PeakTally(model.encoder.size)
     model = model.without_projection()  # feature change is of each filter
     sums: dict[str, np.ndarray] = {}
     count = 0
@@ -105,15 +98,18 @@ def _cover(mesh: Mesh, rectangle: jax.Array, batch: Batch) -> jax.Array:
     return jax.numpy.where(under[..., None], noise.astype(np.uint8), batch.images)
 
 
-def _tally_peaks(model: Model, batch: Batch, mesh: Mesh, tally: PeakTally) -> tuple[Peaks, int]:
-    require_maps(model.config, "finding the filters' peaks")
+def _crop(model: "Recognizer") -> int:
+    return model.encoder.box[3] - model.encoder.box[1]
+
+
+def _tally_peaks(model: "Recognizer", batch: Batch, mesh: Mesh, tally: PeakTally) -> tuple[Peaks, int]:
     psi = model.responses(batch.images)
     peaks, side = find_peaks(psi), psi.shape[1]
-    tally.add(on_template(peaks.cells, side, model.config.crop, mesh, batch.landmarks), peaks.magnitudes)
+    tally.add(on_template(peaks.cells, side, _crop(model), mesh, batch.landmarks), peaks.magnitudes)
     return peaks, side
 
 
-def _follow(model: Model, faces: np.ndarray, peaks: Peaks, cell: float) -> np.ndarray:
+def _follow(model: "Recognizer", faces: np.ndarray, peaks: Peaks, cell: float) -> np.ndarray:
     """How far the peaks move, for each pixel that the face moves, when it shifts sideways by one map cell."""
     shift = max(1, round(cell))
     shifted = np.pad(faces, [(0, 0), (0, 0), (shift, 0), (0, 0)], "edge")[:, :, :FACE_SIZE]

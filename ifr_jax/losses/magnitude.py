@@ -26,12 +26,24 @@ def lmf(psi: jax.Array, keep: int | jax.Array = 24) -> jax.Array:
         chex.assert_scalar_positive(keep)
         if keep >= height * width:
             return jnp.asarray(psi)
+    if jax.export.is_symbolic_dim(faces):
+        return _portable_lmf(psi, int(keep))
     return _filter(jnp.reshape(psi, (faces, height * width, filters)), keep).reshape(psi.shape)
 
 
 @jax.jit
 def _filter(maps: jax.Array, keep: jax.Array) -> jax.Array:
     return jnp.where(largest_mask(maps, keep), maps, 0)
+
+
+def _portable_lmf(psi: jax.Array, keep: int) -> jax.Array:
+    """For export: no loops or bit operations. It counts the ties itself, since runtimes order them as they like."""
+    maps = psi.reshape(psi.shape[0], -1, psi.shape[-1]).mT
+    magnitudes = jnp.abs(maps)
+    least = jax.lax.top_k(magnitudes, keep)[0][..., keep - 1 :]
+    above, tied = magnitudes > least, magnitudes == least
+    room = keep - above.sum(-1, jnp.float32, keepdims=True)
+    return jnp.where(above | (tied & (tied.cumsum(-1, jnp.float32) <= room)), maps, 0).mT.reshape(psi.shape)
 
 
 def pool(psi: jax.Array) -> jax.Array:

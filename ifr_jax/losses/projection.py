@@ -1,4 +1,7 @@
-"""TPE and TSE (Sankaranarayanan et al.): a linear map `W` (K, K'), learned from triplets of fixed embeddings."""
+"""A linear map `W` (K, K'), learned from triplets of fixed embeddings.
+
+TPE is Sankaranarayanan et al.'s, and TSE is in the form of Wang and Deng's survey.
+"""
 
 import functools
 from collections.abc import Callable

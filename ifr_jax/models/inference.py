@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -13,64 +13,114 @@ from jax.sharding import PartitionSpec as Spec
 from jax.typing import DTypeLike
 
 from ifr_jax.geometry.crop import centre_corner, crop_face
+from ifr_jax.geometry.parts import PARTS
 from ifr_jax.kernels.precision import unit
 from ifr_jax.losses import lmf, pool
-from ifr_jax.models.network import HypercolumnNetwork, ModelConfig
+from ifr_jax.models.network import HypercolumnNetwork, ModelConfig, build_network
+from ifr_jax.models.parts import spread_on_grid
 
 
 class Outputs(NamedTuple):
     embeddings: jax.Array  # (N, K), not normalised
-    psi: jax.Array  # (N, height, width, K)
-    kept: jax.Array  # `psi` after LMF
+    psi: jax.Array  # (N, height, width, channels)
+    kept: jax.Array | None = None  # `psi` after LMF, if the embeddings are its means
+    # A converted model's `Split`:
+    vectors: jax.Array | None = None
+    visibility: jax.Array | None = None
+    regions: jax.Array | None = None
 
 
-class Program(NamedTuple):
-    forward: Callable[..., Outputs]  # (variables, keep, faces), with the faces spread over this host's devices
-    gradient: Callable[..., jax.Array]  # (variables, keep, filter weights (2, K), face, other embedding)
-    dtype: jnp.dtype
+def apply(network: HypercolumnNetwork, variables: dict, keep: Any, images: jax.Array, **options: Any) -> Outputs:
+    """Of the network's own input: crops in [-1, 1]. `keep` is LMF's count, or None."""
+    if network.config.parts:
+        psi, split = cast(tuple, network.apply(variables, images, keep=keep, **options))
+        return Outputs(split.vectors.sum(1), psi, None, split.vectors, split.visibility, split.regions)
+    psi = jnp.asarray(network.apply(variables, images))
+    kept = psi if keep is None else lmf(psi, keep)
+    graph = network.config.graph if network.config.head == "imported" else None
+    return Outputs(unit(pool(kept)) if graph and graph.normalised else pool(kept), psi, kept)
 
 
 def forward(
-    network: HypercolumnNetwork, config: ModelConfig, dtype: DTypeLike, variables: dict, keep: Any, faces: jax.Array
+    network: HypercolumnNetwork, dtype: DTypeLike, keep: Any, variables: dict, faces: jax.Array, **options: Any
 ) -> Outputs:
     """Of stored faces in [0, 255]. For export their number may be symbolic, and `keep` is then an int."""
+    config = network.config
     crop = functools.partial(crop_face, corner=centre_corner(config.crop), crop=config.crop, size=config.input_size)
-    psi = jnp.asarray(network.apply(variables, jax.vmap(crop)(faces).astype(dtype)))
-    kept = (_portable_lmf if jax.export.is_symbolic_dim(faces.shape[0]) else lmf)(psi, keep)
-    return Outputs(pool(kept), psi, kept)
+    return apply(network, variables, keep, jax.vmap(crop)(faces).astype(dtype), **options)
 
 
-def _portable_lmf(psi: jax.Array, keep: int) -> jax.Array:
-    """`lmf` without loops or bit operations. It counts the ties itself, since runtimes order them as they like."""
-    maps = psi.reshape(psi.shape[0], -1, psi.shape[-1]).mT
-    if keep >= maps.shape[-1]:
-        return psi
-    magnitudes = jnp.abs(maps)
-    least = jax.lax.top_k(magnitudes, keep)[0][..., keep - 1 :]
-    above, tied = magnitudes > least, magnitudes == least
-    room = keep - above.sum(-1, jnp.float32, keepdims=True)
-    return jnp.where(above | (tied & (tied.cumsum(-1, jnp.float32) <= room)), maps, 0).mT.reshape(psi.shape)
+class Program:
+    """A network with its weights on this host's devices. NumPy in, NumPy out."""
+
+    def __init__(self, network: HypercolumnNetwork, dtype: jnp.dtype, variables: dict, keep: int | None) -> None:
+        config = network.config
+        built_in = (config.graph or config.backbone != "imported") and network.backbone == build_network(
+            config
+        ).backbone
+        self._functions = _shared(config, dtype) if built_in else _Functions(network, dtype)
+        self._weights = jax.device_put((keep and np.int32(keep), variables), NamedSharding(_mesh(), Spec()))
+
+    def run(self, faces: np.ndarray, *outputs: str) -> list[np.ndarray]:
+        """Those `Outputs`. Faces go in batches of one size, the last padded."""
+        size, results = batch_size(len(faces)), []
+        for start in range(0, max(len(faces), 1), size):  # nothing waits for the device until all are on their way
+            batch = faces[start : start + size]
+            batch = batch if len(batch) == size else np.pad(batch, [(0, size - len(batch)), (0, 0), (0, 0), (0, 0)])
+            spread = jax.device_put(batch, NamedSharding(_mesh(), Spec("faces")))
+            results.append(self._functions.run(outputs, *self._weights, spread))
+        return [np.concatenate(x, dtype=np.float32)[: len(faces)] for x in zip(*jax.device_get(results), strict=True)]
+
+    def trace_parts(self, faces: np.ndarray) -> tuple[np.ndarray, np.ndarray, Callable[[np.ndarray], np.ndarray]]:
+        """A converted model's vectors and visibility, and the function from slopes to its terms on the grid."""
+        vectors, visibility, *saved = self._functions.trace(*self._weights, faces)
+        locate = functools.partial(self._functions.locate, vectors, *saved)
+        return np.asarray(vectors), np.asarray(visibility), lambda slopes: np.asarray(locate(np.float32(slopes)))
+
+    def gradient(self, faces: np.ndarray, output: str, slopes: np.ndarray) -> np.ndarray:
+        """That of `sum(output * slopes)` in the pixels."""
+        return np.asarray(self._functions.gradient(output, *self._weights, np.float32(faces), np.float32(slopes)))
+
+
+class _Functions:
+    def __init__(self, network: HypercolumnNetwork, dtype: jnp.dtype) -> None:
+        outputs = functools.partial(forward, network, dtype)
+
+        def run(names: tuple[str, ...], *arguments: Any) -> list[jax.Array]:
+            def wanted(*arguments: Any) -> list[jax.Array]:
+                found = outputs(*arguments)
+                return [getattr(found, name) for name in names]
+
+            specs = (Spec(), Spec(), Spec("faces"))
+            return jax.shard_map(wanted, mesh=_mesh(), in_specs=specs, out_specs=Spec("faces"), check_vma=False)(
+                *arguments
+            )
+
+        def trace(*arguments: Any) -> tuple:
+            """The head is linear in the last map, so the slope in a factor on a cell is that cell's whole term."""
+
+            def probed(probe: jax.Array) -> tuple[jax.Array | None, Outputs]:
+                found = outputs(*arguments, probe=probe)
+                return found.vectors, found
+
+            ones = jnp.ones((*jax.eval_shape(outputs, *arguments).psi.shape[:3], len(PARTS)))
+            vectors, pull_back, found = jax.vjp(probed, ones, has_aux=True)
+            return vectors, found.visibility, found.regions, pull_back
+
+        def locate(vectors: jax.Array, regions: jax.Array, pull_back: Callable, slopes: jax.Array) -> jax.Array:
+            return spread_on_grid(pull_back(slopes)[0], (vectors * slopes).sum(-1), regions, network.config.lean)
+
+        def gradient(name: str, keep: Any, variables: dict, faces: jax.Array, slopes: jax.Array) -> jax.Array:
+            return jax.grad(lambda faces: (getattr(outputs(keep, variables, faces), name) * slopes).sum())(faces)
+
+        self.run, self.gradient = jax.jit(run, static_argnums=0), jax.jit(gradient, static_argnums=0)
+        self.trace, self.locate = jax.jit(trace), jax.jit(locate)
 
 
 @functools.lru_cache(maxsize=8)
-def compiled(network: HypercolumnNetwork, config: ModelConfig, dtype: jnp.dtype) -> Program:
-    """Models of one architecture share these functions, and so their compilation."""
-    outputs = functools.partial(forward, network, config, dtype)
-
-    def score(variables: dict, keep: jax.Array, used: jax.Array, face: jax.Array, other: jax.Array) -> jax.Array:
-        return unit((outputs(variables, keep, jnp.stack([face, face[:, ::-1]])).embeddings * used).sum(0)) @ other
-
-    specs = (Spec(), Spec(), Spec("faces"))
-    mapped = jax.shard_map(outputs, mesh=_mesh(), in_specs=specs, out_specs=Spec("faces"), check_vma=False)
-    return Program(jax.jit(mapped), jax.jit(jax.grad(score, 3)), dtype)
-
-
-def replicate(tree: Any) -> Any:
-    return jax.device_put(tree, NamedSharding(_mesh(), Spec()))
-
-
-def spread(faces: np.ndarray) -> jax.Array:
-    return jax.device_put(faces, NamedSharding(_mesh(), Spec("faces")))
+def _shared(config: ModelConfig, dtype: jnp.dtype) -> _Functions:
+    """Models of one built-in architecture share their compilation. A user's backbone may not be hashable."""
+    return _Functions(build_network(config), dtype)
 
 
 def batch_size(images: int) -> int:

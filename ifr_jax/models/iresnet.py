@@ -35,7 +35,7 @@ class _Stem(nn.Module):
 
     @nn.compact
     def __call__(self, images: jax.Array, mode: Mode) -> jax.Array:
-        return BatchNorm(prelu=True, name="norm")(Conv(self.features, name="conv")(images), mode)
+        return BatchNorm(prelu=True, name="norm")(Conv(self.features, name="conv")(images, mode), mode)
 
 
 class _Block(nn.Module):
@@ -44,8 +44,8 @@ class _Block(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array, mode: Mode) -> jax.Array:
-        y = Conv(self.features, name="conv1")(BatchNorm(name="norm1")(x, mode))
-        y = Conv(self.features, 3, self.stride, name="conv2")(BatchNorm(prelu=True, name="norm2")(y, mode))
+        y = Conv(self.features, name="conv1")(BatchNorm(name="norm1")(x, mode), mode)
+        y = Conv(self.features, 3, self.stride, name="conv2")(BatchNorm(prelu=True, name="norm2")(y, mode), mode)
         if self.stride > 1:
-            x = BatchNorm(name="shortcut_norm")(Conv(self.features, 1, self.stride, name="shortcut")(x), mode)
+            x = BatchNorm(name="shortcut_norm")(Conv(self.features, 1, self.stride, name="shortcut")(x, mode), mode)
         return x + BatchNorm(name="norm3")(y, mode)

@@ -6,7 +6,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from ifr_jax.kernels.convolution import convolve
+from ifr_jax.kernels.convolution import Window, convolve
 from ifr_jax.kernels.normalisation import Learned, normalise, normalise_batch
 
 _MOMENTUM = 0.9
@@ -20,7 +20,8 @@ class Mode:
     train: bool = False
     axis_name: str | None = None  # the device axis that batch statistics are taken over
     remat: bool = False  # recompute activations in the backward pass instead of storing them
-    frozen: bool = False  # the backbone runs as in inference, and gets no gradient
+    frozen: bool = False  # the backbone runs as in inference
+    reverse_only: bool = False  # gradients written by hand: faster, but `jax.jvp` cannot take them
 
 
 class Conv(nn.Module):
@@ -31,10 +32,11 @@ class Conv(nn.Module):
     stride: int = 1
 
     @nn.compact
-    def __call__(self, x: jax.Array) -> jax.Array:
+    def __call__(self, x: jax.Array, mode: Mode = Mode()) -> jax.Array:
         shape = (self.size, self.size, x.shape[-1], self.features)
         kernel = self.param("kernel", nn.initializers.truncated_normal(0.02), shape)
-        return convolve(x, kernel.astype(x.dtype), self.stride)
+        window = Window(self.stride, ((self.size // 2,) * 2,) * 2)
+        return convolve(x, kernel.astype(x.dtype), window, mode.reverse_only)
 
 
 class BatchNorm(nn.Module):
@@ -55,7 +57,9 @@ class BatchNorm(nn.Module):
         running_variance = self.variable("batch_stats", "var", jnp.ones, channels)
         if not mode.train:
             return normalise(x, running_mean.value, running_variance.value, learned, self.elu)
-        y, mean, variance = normalise_batch(x, learned, self.elu, mode.axis_name)
+        y, mean, variance = (normalise_batch if mode.reverse_only else normalise_batch.fun)(
+            x, learned, self.elu, mode.axis_name
+        )
         if not self.is_initializing():
             running_mean.value = _MOMENTUM * running_mean.value + (1 - _MOMENTUM) * mean
             running_variance.value = _MOMENTUM * running_variance.value + (1 - _MOMENTUM) * variance
@@ -71,4 +75,4 @@ class ConvNorm(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array, mode: Mode) -> jax.Array:
-        return BatchNorm(self.elu, name="norm")(Conv(self.features, 3, self.stride, name="conv")(x), mode)
+        return BatchNorm(self.elu, name="norm")(Conv(self.features, 3, self.stride, name="conv")(x, mode), mode)

@@ -1,6 +1,7 @@
 """The hypercolumn network: any backbone's stages, side by side, under K filters. A dense head is its baseline."""
 
-from collections.abc import Iterator, Sequence
+import dataclasses
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Protocol, Self
 
 import flax.linen as nn
@@ -9,12 +10,16 @@ import jax.numpy as jnp
 import pydantic
 from pydantic import Field
 
+from ifr_jax.errors import UserError
 from ifr_jax.geometry.resample import resize
 from ifr_jax.geometry.template import FACE_SIZE
 from ifr_jax.kernels.precision import unit, widen
+from ifr_jax.losses.magnitude import lmf, pool
 from ifr_jax.models.casianet import CasiaNet
+from ifr_jax.models.graph import Graph, ImportedBackbone, Layers
 from ifr_jax.models.iresnet import BLOCKS, WIDTHS, IResNet
 from ifr_jax.models.layers import BatchNorm, Conv, ConvNorm, Mode
+from ifr_jax.models.parts import PartsHead, Split
 from ifr_jax.models.windows import Tracker, apply_windows
 from ifr_jax.schema import Section
 
@@ -22,14 +27,14 @@ MAX_FILTERS = 8192
 _TABLE_1 = ((32, 64), (64, 64, 128), (128, 96, 192), (192, 128, 256), (256, 160))
 
 Stage = Annotated[tuple[Annotated[int, Field(ge=1, le=8192)], ...], Field(max_length=64)]
-Layers = Annotated[Stage, Field(min_length=1)]
+Filled = Annotated[Stage, Field(min_length=1)]
 
 
 class ModelConfig(Section):
-    backbone: Literal["casianet", "iresnet18", "iresnet34", "iresnet50", "iresnet100"] = "casianet"
-    head: Literal["hypercolumn", "dense"] = "hypercolumn"
+    backbone: Literal["casianet", "iresnet18", "iresnet34", "iresnet50", "iresnet100", "imported"] = "casianet"
+    head: Literal["hypercolumn", "dense", "imported"] = "hypercolumn"
     # casianet's channels. All stages but the first begin with stride 2; the last gets a layer of K more.
-    stages: tuple[Stage, Layers, Layers, Layers, Stage] = _TABLE_1
+    stages: tuple[Stage, Filled, Filled, Filled, Stage] = _TABLE_1
     width: float = Field(default=1.0, gt=0, le=16)  # multiplies the backbone's channels
     filters: int = Field(default=320, ge=2, le=MAX_FILTERS)  # K, the embedding's size
     crop: int = Field(default=96, ge=16, le=FACE_SIZE, multiple_of=2)  # the side of the square cut from a stored face
@@ -39,6 +44,8 @@ class ModelConfig(Section):
     window: float | None = Field(default=None, ge=1)  # fades each map around its filter's anchor, over so many pixels
     track: bool = False  # the windows move with the face
     context: float = Field(default=1.0, ge=0)  # the weight of the coarser stages, which see the whole face
+    parts: bool = False  # a converted model: the head reads each part of the face by itself
+    graph: Graph | None = Field(default=None, repr=False)  # the imported layers; `train.init_from` brings them
 
     @pydantic.field_validator("stages", mode="before")
     @classmethod
@@ -50,13 +57,31 @@ class ModelConfig(Section):
         if self.backbone != "casianet" and self.stages != _TABLE_1:
             raise ValueError(f"{self.backbone} has its own stages: set model.stages=null, and size it by model.width")
         off = {"keep": "null", "window": "null", "track": "false"}
-        if self.head == "dense" and (wrong := [f"model.{key}={off[key]}" for key in off if getattr(self, key)]):
+        wrong = [f"model.{key}={off[key]}" for key in off if getattr(self, key) and (key != "keep" or not self.parts)]
+        if wrong and not self.has_maps:
             raise ValueError(f"a dense head has no response maps: set {' '.join(wrong)}, or model.head=hypercolumn")
+        if self.head == "imported" and (self.backbone, self.crop, self.input_size) != ("imported", 112, 112):
+            raise ValueError("an imported head needs model.backbone=imported, model.crop=112 and model.input_size=112")
         return self
 
-    def __repr_args__(self) -> Iterator[tuple[str | None, Any]]:
-        """Without the default head, because saved galleries hold a hash of this text from before that key."""
-        return (item for item in super().__repr_args__() if item != ("head", "hypercolumn"))
+    @property
+    def has_maps(self) -> bool:
+        """Whether each dimension of the embedding is the mean of one response map."""
+        return self.head == "hypercolumn"
+
+    @property
+    def box(self) -> tuple[int, int, int, int]:
+        """Left, top, right and bottom of what the network reads of a stored face."""
+        width = self.graph.width if self.graph and self.head == "imported" else self.crop
+        left, top = (FACE_SIZE - width) // 2, (FACE_SIZE - self.crop) // 2
+        return left, top, FACE_SIZE - left, FACE_SIZE - top
+
+    @property
+    def lean(self) -> float:
+        """How far a map's cells are centred off their middles, in cells: each strided layer leans by its padding."""
+        if self.graph and not self.has_maps:
+            return self.graph.lean
+        return -3 / 8 if self.has_maps else -15 / 32
 
     @property
     def channels(self) -> tuple[tuple[int, ...], ...]:
@@ -91,9 +116,32 @@ class HypercolumnNetwork(nn.Module):
 
     @nn.compact
     def __call__(self, images: jax.Array, mode: Mode = Mode()) -> jax.Array:
-        stages = jax.lax.stop_gradient(self.backbone(images, Mode())) if mode.frozen else self.backbone(images, mode)
-        head = _DenseHead if self.config.head == "dense" else _Head
-        return (nn.remat(head) if mode.remat else head)(self.config, name="head")(stages, mode)
+        return self._head(mode)(self._stages(images, mode), mode)
+
+    @nn.nowrap
+    def _stages(self, images: jax.Array, mode: Mode) -> Sequence[jax.Array]:
+        margin = self.config.box[0] - self.config.box[1]
+        images = images[:, :, margin:-margin] if margin else images
+        return self.backbone(images, dataclasses.replace(mode, train=False) if mode.frozen else mode)
+
+    @nn.nowrap
+    def _head(self, mode: Mode) -> nn.Module:
+        head = {"hypercolumn": _Head, "dense": _DenseHead, "imported": _ImportedHead}[self.config.head]
+        return (nn.remat(head) if mode.remat else head)(self.config, name="head")
+
+
+class PartsNetwork(HypercolumnNetwork):
+    """A converted model. Returns the last maps that are linear in the embedding, before LMF, and their `Split`."""
+
+    @nn.compact
+    def __call__(  # type: ignore[override]
+        self, images: jax.Array, mode: Mode = Mode(), keep: Any = None, probe: jax.Array | None = None
+    ) -> tuple[jax.Array, Split]:
+        stages, head = self._stages(images, mode), self._head(mode)
+        psi = head(stages, mode) if self.config.has_maps else stages[-1]
+        read = pool if self.config.has_maps else lambda maps: head([maps], mode)[:, 0, 0]
+        maps = psi if keep is None else lmf(psi, keep)
+        return psi, PartsHead(name="parts")(stages, maps, read, self.config.box, self.config.lean, mode, probe)
 
 
 class _Head(nn.Module):
@@ -105,7 +153,7 @@ class _Head(nn.Module):
         config, parts = self.config, [unit(finest)]
         for number, maps in enumerate(coarser if config.context else (), 1):
             # A 1 x 1 convolution commutes with upsampling, and is cheaper before it.
-            narrow = Conv(finest.shape[-1], size=1, name=f"project{number}")(maps)
+            narrow = Conv(finest.shape[-1], size=1, name=f"project{number}")(maps, mode)
             upsampled = resize(narrow, *finest.shape[1:3])
             parts.append(config.context * unit(BatchNorm(elu=True, name=f"norm{number}")(upsampled, mode)))
         hypercolumn = jnp.concatenate(parts, -1, dtype=finest.dtype)
@@ -128,14 +176,32 @@ class _DenseHead(nn.Module):
         return BatchNorm(fixed_scale=True, name="features_norm")(features, mode)[:, None, None]
 
 
+class _ImportedHead(nn.Module):
+    config: ModelConfig
+
+    @nn.compact
+    def __call__(self, stages: Sequence[jax.Array], mode: Mode) -> jax.Array:
+        layers = Layers(_graph(self.config).head)
+        nn.share_scope(self, layers)
+        return layers(widen(stages[-1]), mode)[-1]
+
+
 def build_network(config: ModelConfig, backbone: Backbone | None = None) -> HypercolumnNetwork:
+    if backbone is None and config.backbone == "imported":
+        backbone = ImportedBackbone(_graph(config).backbone)
     named = CasiaNet if config.backbone == "casianet" else IResNet
-    return HypercolumnNetwork(backbone or named(config.channels), config)
+    return (PartsNetwork if config.parts else HypercolumnNetwork)(backbone or named(config.channels), config)
+
+
+def _graph(config: ModelConfig) -> Graph:
+    if config.graph is None:
+        raise UserError("model.backbone=imported takes its layers from a model: set train.init_from")
+    return config.graph
 
 
 def psi_kernel(params: dict) -> jax.Array | None:
     """The K filters F, (3, 3, channels of the hypercolumn, K). A dense head has none."""
-    return params["head"]["psi"]["conv"]["kernel"] if "psi" in params["head"] else None
+    return params["head"]["psi"]["conv"]["kernel"] if "psi" in params.get("head", {}) else None
 
 
 def compute_dtype(name: str = "auto", platform: str | None = None) -> jnp.dtype:

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -54,10 +54,11 @@ class StoredArrays:
             jax.tree.structure(like), [_place(reading.pop(name), x) for name, x in wanted.items()]
         )
 
-    def blocks(self) -> Iterator[tuple[tuple[str, ...], int, np.ndarray]]:
-        """Everything, in little memory: an array's key, how many values precede a block of its rows, and the block."""
-        small = {key: store.read() for key, store in self._stores.items() if store.size <= 2**16}  # mostly latency
-        for key, store in self._stores.items():
+    def blocks(self, wanted: Callable[[tuple[str, ...]], bool]) -> Iterator[tuple[tuple[str, ...], int, np.ndarray]]:
+        """Some arrays, in little memory: an array's key, how many values precede a block of its rows, and the block."""
+        stores = {key: store for key, store in self._stores.items() if wanted(key)}
+        small = {key: store.read() for key, store in stores.items() if store.size <= 2**16}  # mostly latency
+        for key, store in stores.items():
             if key in small:
                 yield key, 0, small[key].result()
                 continue

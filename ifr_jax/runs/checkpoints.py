@@ -14,7 +14,7 @@ import json
 import logging
 import shutil
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple, Self, TypeVar
 
@@ -23,7 +23,7 @@ import jax
 from ifr_jax import hosts
 from ifr_jax.errors import Outage, UserError
 from ifr_jax.runs.arrays import StoredArrays
-from ifr_jax.runs.checksums import checksums, partial_sum
+from ifr_jax.runs.checksums import checksums, named_leaves, partial_sum
 from ifr_jax.runs.damage import Damaged, shows_damage
 from ifr_jax.runs.folder import Run
 
@@ -80,7 +80,8 @@ def read_item(run: Run, step: int, item: str, like: dict) -> dict:
     """
     with hosts.together():
         meta, restored = _read(run, step, lambda: (_meta(run, step), _arrays(run, step, item).read_like(like)))
-    found = checksums(restored, meta.ordered)
+        unread = _read(run, step, lambda: _sums(run, step, item, meta, set(like), named_leaves(like).keys()))
+    found = {name: value + unread[name] for name, value in checksums(restored, meta.ordered).items()}
     with _judging(run, step):
         _compare(found, meta)
     return restored
@@ -93,8 +94,7 @@ def verify(run: Run, step: int, items: list[str]) -> None:
         meta = _meta(run, step)
         found = collections.Counter(dict.fromkeys(meta.sums, 0))
         for item in items:
-            for key, first, values in _arrays(run, step, item).blocks():
-                found[key[0]] += partial_sum(".".join(key), values, first, meta.ordered)
+            found.update(_sums(run, step, item, meta))
         _compare(found, meta)
 
     _read(run, step, read)
@@ -113,6 +113,19 @@ def set_aside(run: Run, step: int) -> str:
 
 def _arrays(run: Run, step: int, item: str) -> StoredArrays:
     return StoredArrays(run, f"checkpoints/{step}/{item}")
+
+
+def _sums(
+    run: Run, step: int, item: str, meta: _Meta, entries: Container[str] | None = None, without: Container[str] = ()
+) -> collections.Counter[str]:
+    """Of these `entries`, but for some arrays. Formats 1 and 2 hold frozen weights' momentum, which is not restored."""
+    found: collections.Counter[str] = collections.Counter()
+    blocks = _arrays(run, step, item).blocks(
+        lambda key: (entries is None or key[0] in entries) and ".".join(key) not in without
+    )
+    for key, first, values in blocks:
+        found[key[0]] += partial_sum(".".join(key), values, first, meta.ordered)
+    return found
 
 
 def _meta(run: Run, step: int) -> _Meta:

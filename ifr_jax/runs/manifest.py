@@ -5,7 +5,7 @@ from typing import Any, Self
 import pydantic
 
 # Each only adds to the one before. 2: config keys, checksums, and the state of further objectives.
-# 3: the people who come with borrowed weights, and checksums that depend on order.
+# 3: the people who come with borrowed weights, checksums that depend on order, imported layers and conversions.
 FORMAT = 3
 
 
@@ -20,19 +20,26 @@ class Manifest(pydantic.BaseModel):
     named: bool = True  # whether the data says who is who
     inherited: list[str] = []  # other people, whom the weights saw in the runs that they came from
     inherits_strangers: bool = False  # those runs may also have seen people whose names are not known
+    held_out: list[int] = []  # the classes that training was never shown
+    sources: list[str] = []  # the fingerprints of the models that it was imported or converted from
+
+    @property
+    def shown(self) -> list[str]:
+        left_out = set(self.held_out)
+        return [name for index, name in enumerate(self.people) if index not in left_out]
 
     @property
     def known_people(self) -> list[str]:
         """The names of those whom the weights are known to have seen. There may be more: see `trained_on`."""
-        own = [name for name in self.people if self.named and any(map(str.isalpha, name))]  # a number is no name
+        own = [name for name in self.shown if self.named and any(map(str.isalpha, name))]  # a number is no name
         return own + self.inherited
 
     @property
     def trained_on(self) -> list[str] | None:
         """The names of everyone whom the weights have seen, or None where that cannot be known."""
         known = self.known_people
-        complete = self.data and not self.inherits_strangers and len(known) == len(self.people) + len(self.inherited)
-        return known if complete else None
+        all_named = self.named and len(known) == len(self.shown) + len(self.inherited)
+        return known if self.data and all_named and not self.inherits_strangers else None
 
     def inheriting(self, source: "Manifest") -> Self:
         """This manifest, for weights that began as those of `source`."""

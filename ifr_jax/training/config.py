@@ -1,5 +1,6 @@
 """A run's whole configuration."""
 
+import math
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -13,9 +14,10 @@ from ifr_jax.losses.projection import ProjectionConfig
 from ifr_jax.models import ModelConfig
 from ifr_jax.schema import Section
 from ifr_jax.training.curriculum import Curriculum
-from ifr_jax.training.metric import MetricConfig
-from ifr_jax.training.objective import LossConfig
+from ifr_jax.training.objectives.metric import TERMS, MetricConfig
+from ifr_jax.training.objectives.weights import LossConfig
 from ifr_jax.training.optimizer import OptimizerConfig
+from ifr_jax.training.views import VariedConfig
 
 
 class ValidationSet(Section):
@@ -40,6 +42,7 @@ class TrainConfig(Section):
     accumulate: PositiveInt = 1  # parts of the batch that go through the network one after another
     faces_per_person: PositiveInt = 1  # above 1, a batch is runs of so many faces of one person
     min_faces: PositiveInt = 1  # people with fewer are never shown
+    held_out: float = Field(default=0.0, ge=0, le=0.5)  # the share of the people who are never shown, up to 1,000
     seed: int = Field(default=0, ge=0, lt=2**32)
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
     init_from: str | None = None  # a run whose weights to start from
@@ -51,15 +54,11 @@ class TrainConfig(Section):
     remat: bool = False
     validation: tuple[ValidationSet, ...] = ()  # benchmarks to measure at each checkpoint
 
-    @property
-    def device_multiple(self) -> int:
-        """What a device's share of the batch must be a multiple of: in accumulating, people go to the parts in turn."""
-        return self.accumulate * self.faces_per_person if self.accumulate > 1 else 1
-
 
 class RunConfig(Section):
     model: ModelConfig = ModelConfig()
-    occluder: Occluder | None = "gaud"
+    occluder: Occluder | Literal["varied"] | None = "gaud"
+    varied: VariedConfig = VariedConfig()
     loss: LossConfig = LossConfig()
     classifier: ClassifierConfig = ClassifierConfig()
     metric: MetricConfig = MetricConfig()
@@ -67,6 +66,23 @@ class RunConfig(Section):
     curriculum: Curriculum = Curriculum()
     projection: ProjectionConfig = ProjectionConfig()
     train: TrainConfig = TrainConfig()
+    teacher: ModelConfig | None = None  # under `loss.distill`, the job fills it in from `train.init_from`
+
+    @property
+    def neighbours(self) -> int:
+        """The faces in a row that stay together: those of one person, and two that swap parts."""
+        return math.lcm(self.train.faces_per_person, 2 if self.occluder == "varied" else 1)
+
+    @property
+    def device_multiple(self) -> int:
+        """What a device's share of the batch must be a multiple of."""
+        if self.train.accumulate > 1:
+            return self.train.accumulate * self.neighbours
+        return 2 if self.occluder == "varied" else 1
+
+    @property
+    def needs_names(self) -> bool:
+        return bool(self.loss.identity or self.projection.kind) or any(getattr(self.metric, name) for name in TERMS)
 
     @pydantic.model_validator(mode="after")
     def _check_together(self) -> Self:
@@ -81,11 +97,17 @@ class RunConfig(Section):
             raise ValueError("loss.fad_by=place needs anchored filters: set loss.anchor or model.window")
         if loss.silence and not (self.occluder and (loss.anchor or self.model.window)):
             raise ValueError("loss.silence needs an occluder and anchored filters: set them, or loss.silence=0")
+        if self.occluder == "varied" and (loss.silence or loss.anchor or (loss.fad and loss.fad_by == "place")):
+            raise ValueError("loss.anchor, loss.silence and loss.fad_by=place need a rectangle: set occluder=paint")
+        if self.model.parts and not (self.occluder == "varied" and loss.distill):
+            raise ValueError("model.parts is for `ifr convert`: it needs occluder=varied and loss.distill")
+        if loss.fad and loss.fad_by == "part" and not self.model.parts:
+            raise ValueError("loss.fad_by=part needs model.parts: set it, or choose another loss.fad_by")
         if self.model.track and not self.model.window:
             raise ValueError("model.track moves the windows: set model.window, or model.track=false")
-        if self.model.head == "dense" and (loss.sad_filter or loss.sad_response or loss.anchor):
+        if not (self.model.has_maps or self.model.parts) and (loss.sad_filter or loss.sad_response or loss.anchor):
             raise ValueError(
-                "model.head=dense has no maps: set loss.sad_filter, loss.sad_response and loss.anchor to 0"
+                f"model.head={self.model.head} has no maps: set loss.sad_filter, loss.sad_response and loss.anchor to 0"
             )
         if self.metric.needs_pairs and self.train.faces_per_person == 1:
             raise ValueError("the `metric` terms chosen compare faces of one person: set train.faces_per_person=4")
@@ -102,10 +124,12 @@ FREE_KEYS = frozenset(
 # Keys that the baseline phase does not depend on.
 LATER_KEYS = frozenset(
     {"model.keep", "occluder", "curriculum.ramp_steps", "train.fork_from", "train.init_from"}
+    | {f"varied.{key}" for key in VariedConfig.model_fields}
     | {f"loss.{key}" for key in LossConfig.model_fields if key != "identity"}
 )
+_WHOLE = (("model", "graph"), ("teacher",))  # they come from a model, not from a user
 
 
 def flat_values(config: RunConfig) -> dict[str, Any]:
     """Every value, under its dotted key."""
-    return flatten_dict(config.model_dump(mode="json"), sep=".")
+    return flatten_dict(config.model_dump(mode="json"), is_leaf=lambda path, _: path in _WHOLE, sep=".")

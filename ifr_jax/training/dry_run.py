@@ -15,7 +15,7 @@ from ifr_jax.training.config import RunConfig
 from ifr_jax.training.costs import count_costs
 from ifr_jax.training.curriculum import Phase
 from ifr_jax.training.job.batches import check_data
-from ifr_jax.training.job.init_from import fitting_weights
+from ifr_jax.training.job.init_from import fitting_weights, with_source
 from ifr_jax.training.job.resume import fork_point, manifest_of
 from ifr_jax.training.job.validation import open_validation
 from ifr_jax.training.objective import ExtraLosses
@@ -43,13 +43,14 @@ def dry_run(
     """
     if devices > jax.device_count("cpu"):
         raise UserError(f"JAX has {jax.device_count('cpu')} CPU devices: start with JAX_NUM_CPU_DEVICES={devices}")
+    config = with_source(config, Run(config.train.fork_from) if config.train.fork_from else None)
     template, people = symmetric(FIVE_POINTS), data
     if not isinstance(people, int):
         prepared = open_prepared(people)
         check_data(prepared, config)
         prepared.read([0, len(prepared) - 1])
         if config.train.fork_from:
-            fork_point(config, manifest_of(prepared, backbone, extra_losses))
+            fork_point(config, manifest_of(config, prepared, backbone, extra_losses))
         template, people = prepared.template, len(prepared.people)
     open_validation(config.train.validation)
     task = build_task(config, template, people, backbone, extra_losses, platform)
@@ -72,7 +73,7 @@ def dry_run(
         "faces_per_device": config.train.batch_size // devices,
         "people": people,
         "network_parameters": sum(x.size for x in jax.tree.leaves(state.params["network"])),
-        "classifier_parameters": people * state.params["classes"].shape[-1],
+        "classifier_parameters": people * state.params["classes"].shape[-1] if config.loss.identity else 0,
         "state_bytes": state_bytes,
         "memory_bytes": state_bytes + _bytes(batch.images) // devices + plan.temp_size_in_bytes,
         **{name: costs[name] for name in ("flops", "bytes_sent", "collectives")},

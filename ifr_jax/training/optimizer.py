@@ -20,6 +20,8 @@ class OptimizerConfig(Section):
     rate_batch: PositiveInt | None = None  # the batch size that `rate` is meant for
     clip_norm: float | None = Field(default=None, gt=0)  # of the whole gradient
     backbone_rate: float = Field(default=1.0, ge=0)  # a factor; 0 also freezes the backbone's batch statistics
+    freeze_early: bool = False  # the backbone's layers whose maps have a quarter of the input's side or more
+    relative: bool = False  # the backbone's and the head's arrays each learn at the rate times their own magnitude
 
     def for_batch(self, size: int) -> Self:
         """With the rate scaled from `rate_batch`: in proportion for SGD, by the square root for AdamW."""

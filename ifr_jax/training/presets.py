@@ -33,8 +33,12 @@ def load_config(source: str | Path, overrides: Sequence[str] = ()) -> RunConfig:
         if not equals:
             raise UserError(f"{override!r} is not an override: write key=value, such as train.steps=100")
         values = _merge(values, _flatten({key.strip(): _parse(value, key)}, key))
+    return validated(unflatten_dict(values, sep="."))
+
+
+def validated(values: dict[str, Any]) -> RunConfig:
     try:
-        return RunConfig.model_validate(unflatten_dict(values, sep="."))
+        return RunConfig.model_validate(values)
     except pydantic.ValidationError as error:
         raise UserError("; ".join(map(_explain, error.errors()))) from None
 

@@ -1,27 +1,25 @@
 """What a step changes. The class rows are spread over the devices; everything else is replicated."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
-from jax import lax
 
-from ifr_jax.training import classifier, metric
+from ifr_jax.errors import UserError
 from ifr_jax.training.optimizer import build_optimizer
 from ifr_jax.training.task import Task
-
-_ROWS_AT_ONCE = 4096  # drawing takes several times the memory of what is drawn
 
 
 class TrainState(NamedTuple):
     step: jax.Array  # steps taken
     seed: jax.Array  # data rather than a constant, so that all seeds share one compiled step
-    params: dict  # "network", this device's rows of "classes", and what the objectives learn besides
+    params: dict  # "network", and what the objectives learn, such as this device's rows of "classes"
     batch_stats: dict
     optimizer: optax.OptState
     memory: dict  # what the objectives keep without gradients, such as this device's rows of "centres"
+    frozen: Mapping[str, Any] = {}  # the backbone's modules that do not learn
 
 
 def map_state(tree: Any, sharded: Callable, replicated: Callable, *others: Any) -> Any:
@@ -36,26 +34,36 @@ def map_state(tree: Any, sharded: Callable, replicated: Callable, *others: Any) 
 
 def initial_state(task: Task, seed: jax.Array) -> TrainState:
     """One device's part."""
-    config, shard = task.config, classifier.class_shard(task.classes)
-    network_key, class_key = jax.random.split(jax.random.key(seed))
-    variables = task.network.init(network_key, task.blank_images())
-    rows = _initial_rows(class_key, shard, config.classifier.row_size(config.model.filters))
-    params = {"network": variables["params"], "classes": rows} | metric.initial_params(config.metric)
-    memory = classifier.initial_memory(config.classifier)
-    memory |= metric.initial_memory(config.metric, shard.rows, config.model.filters)
-    optimizer = build_optimizer(config.optimizer).init(params)
-    return TrainState(jnp.int32(0), seed, params, variables["batch_stats"], optimizer, memory)
-
-
-def _initial_rows(key: jax.Array, shard: classifier.ClassShard, size: int) -> jax.Array:
-    """A class's row depends on its id alone, and so not on the number of devices."""
-
-    def row(class_id: jax.Array) -> jax.Array:
-        drawn = jax.nn.initializers.truncated_normal(0.02)(jax.random.fold_in(key, class_id), (size,))
-        return jnp.where(class_id < 0, 0, drawn)
-
-    return lax.map(row, shard.ids(jnp.arange(shard.rows)), batch_size=_ROWS_AT_ONCE)
+    network_key, objective_key = jax.random.split(jax.random.key(seed))
+    params: dict[str, Any] = {}
+    memory: dict[str, Any] = {}
+    taken = {"network", "step", "seed", "optimizer", "params", "batch_stats"}
+    for objective in task.objectives:
+        learned, remembered = objective.init(objective_key), objective.memory()
+        for name in (*learned, *remembered):
+            if name in taken:
+                raise UserError(f"an objective owns an array named {name!r}, which the run has already: rename it")
+            taken.add(name)
+        params, memory = params | learned, memory | remembered
+    state = TrainState(jnp.int32(0), seed, params, {}, (), memory)
+    state = with_network(task, state, task.network.init(network_key, task.blank_images()))
+    return state._replace(optimizer=build_optimizer(task.config.optimizer).init(state.params))
 
 
 def network_variables(state: TrainState) -> dict:
-    return {"params": state.params["network"], "batch_stats": state.batch_stats}
+    """The network's weights, frozen or not, as Linen takes them."""
+    params = state.params["network"]
+    if state.frozen:
+        params = params | {"backbone": params.get("backbone", {}) | dict(state.frozen)}
+    return {"params": params} | ({"batch_stats": state.batch_stats} if state.batch_stats else {})
+
+
+def with_network(task: Task, state: TrainState, variables: Mapping) -> TrainState:
+    """The inverse of `network_variables`."""
+    network = dict(variables["params"])
+    backbone = network.pop("backbone", {})
+    frozen = {name: backbone[name] for name in task.frozen_layers}
+    if learning := {name: weights for name, weights in backbone.items() if name not in frozen}:
+        network["backbone"] = learning
+    params = state.params | {"network": network}
+    return state._replace(params=params, batch_stats=variables.get("batch_stats", {}), frozen=frozen)

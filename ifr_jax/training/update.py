@@ -1,6 +1,5 @@
 """From gradients to the next weights, on the class rows that a step uses."""
 
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -8,7 +7,6 @@ import jax.numpy as jnp
 import optax
 from jax import lax
 
-from ifr_jax.training.classifier import ClassShard
 from ifr_jax.training.objective import AXIS, Terms
 from ifr_jax.training.optimizer import OptimizerConfig, build_optimizer, rate_schedule
 from ifr_jax.training.state import TrainState, map_state
@@ -16,54 +14,50 @@ from ifr_jax.training.state import TrainState, map_state
 _DISTINCT: dict[str, Any] = {"indices_are_sorted": True, "unique_indices": True, "mode": "promise_in_bounds"}
 _ROWS_IN_CACHE = 256
 
-# Of a state and the classes of its rows: the state with new statistics, this device's gradients, and figures.
-Gradients = Callable[[TrainState, jax.Array], tuple[TrainState, dict, Terms]]
 Tables = tuple[dict, optax.OptState]  # the weights and the optimiser's state
 
 
-def descend(
-    config: OptimizerConfig, gradients_of: Gradients, state: TrainState, shard: ClassShard, rows: jax.Array | None
-) -> tuple[TrainState, Terms]:
-    """One step down the global batch's loss. Its figures gain the rate, and the gradient's norm before clipping.
+def mean_over_devices(gradients: dict) -> dict:
+    """The gradients of the global batch's loss, from those of each device's."""
+    # The collectives' transposes have already summed a class row's gradient over the devices' losses.
+    shared = lax.pmean(map_state(gradients, lambda _: jnp.zeros(0), lambda gradient: gradient), AXIS)
+    return map_state(gradients, lambda rows, _: rows / lax.axis_size(AXIS), lambda _, mean: mean, shared)
 
-    If only some `rows` of the shard take part, the others are neither read nor written: they do not decay, and
+
+def descend(
+    config: OptimizerConfig, state: TrainState, gradients: dict, rows: jax.Array | None
+) -> tuple[TrainState, Terms]:
+    """One step down the `gradients`. Its figures are the learning rate, and their norm before clipping.
+
+    If only some `rows` of the classes take part, the others are neither read nor written: they do not decay, and
     their momentum waits.
     """
-    tables = state.params, state.optimizer
-    if rows is None:
-        state, gradients, figures = gradients_of(state, shard.ids(jnp.arange(shard.rows)))
-    else:
-        state, gradients, figures = gradients_of(state._replace(params=_take(state.params, rows)), shard.ids(rows))
-    gradients = _mean_over_devices(gradients)
     squares = jax.tree.map(lambda gradient: jnp.square(gradient).sum(), gradients)
-    norm = jnp.sqrt(optax.tree.sum(squares | {"classes": lax.psum(squares["classes"], AXIS)}))
+    norm = jnp.sqrt(optax.tree.sum(map_state(squares, lambda rows: lax.psum(rows, AXIS), lambda other: other)))
     if config.clip_norm:  # optax's own would see only this device's classes
         gradients = optax.tree.scale(config.clip_norm / jnp.maximum(norm, config.clip_norm), gradients)
-    params, optimizer = (
-        _update(config, tables, gradients) if rows is None else _update_rows(config, tables, gradients, rows)
-    )
-    figures |= {"gradient_norm": norm, "rate": jnp.asarray(rate_schedule(config)(state.step))}
+    tables = state.params, state.optimizer
+    whole = rows is None or "classes" not in gradients
+    params, optimizer = _update(config, tables, gradients) if whole else _update_rows(config, tables, gradients, rows)
+    figures = {"gradient_norm": norm, "rate": jnp.asarray(rate_schedule(config)(state.step))}
     return state._replace(step=state.step + 1, params=params, optimizer=optimizer), figures
-
-
-def _mean_over_devices(gradients: dict) -> dict:
-    # The collectives' transposes have already summed a class row's gradient over the devices' losses.
-    classes = gradients["classes"] / lax.axis_size(AXIS)
-    return lax.pmean(gradients | {"classes": None}, AXIS) | {"classes": classes}
 
 
 def _update(config: OptimizerConfig, tables: Tables, gradients: dict) -> Tables:
     def moved(path: tuple, weights: jax.Array, update: jax.Array) -> jax.Array:
-        return weights + update * (config.backbone_rate if jax.tree_util.DictKey("backbone") in path else 1)
+        section = [getattr(key, "key", None) for key in path[:2]]
+        if config.relative and section in (["network", "backbone"], ["network", "head"]):
+            update *= jnp.sqrt(jnp.square(weights).mean())
+        return weights + update * (config.backbone_rate if section == ["network", "backbone"] else 1)
 
     params, optimizer = tables
     updates, optimizer = build_optimizer(config).update(gradients, optimizer, params)
     return jax.tree.map_with_path(moved, params, updates), optimizer
 
 
-def _update_rows(config: OptimizerConfig, tables: Tables, gradients: dict, rows: jax.Array) -> Tables:
+def _update_rows(config: OptimizerConfig, tables: Tables, gradients: dict, rows: Any) -> Tables:
     def updated(tables: Tables, rows: jax.Array, gradient: jax.Array) -> Tables:
-        new = _update(config, _take(tables, rows), gradients | {"classes": gradient})
+        new = _update(config, take_rows(tables, rows), gradients | {"classes": gradient})
         return map_state(tables, lambda table, new: table.at[rows].set(new, **_DISTINCT), lambda _, new: new, new)
 
     def by_blocks(tables: Tables, rows: jax.Array, gradient: jax.Array) -> Tables:
@@ -80,5 +74,8 @@ def _update_rows(config: OptimizerConfig, tables: Tables, gradients: dict, rows:
     return lax.platform_dependent(tables, rows, gradients["classes"], cpu=by_blocks, default=updated)
 
 
-def _take(tree: Any, rows: jax.Array) -> Any:
+def take_rows(tree: Any, rows: jax.Array | None) -> Any:
+    """`tree` with only these `rows` of the classes, or with all."""
+    if rows is None:
+        return tree
     return map_state(tree, lambda table: table.at[rows].get(**_DISTINCT), lambda other: other)

@@ -1,4 +1,4 @@
-"""Learning TPE or TSE on the embeddings of a finished run."""
+"""What follows the last step: locating the filters, and learning TPE or TSE on the embeddings."""
 
 import functools
 import logging
@@ -8,17 +8,47 @@ import numpy as np
 from tqdm import tqdm
 
 from ifr_jax.data.prepared import Prepared
+from ifr_jax.encoders.network import NetworkEncoder, open_run
 from ifr_jax.errors import UserError
+from ifr_jax.geometry.parts import part_at
+from ifr_jax.interpret.analysis import locate_filters
 from ifr_jax.losses.projection import ProjectionConfig, fit_projection, tpe_loss, tse_loss
+from ifr_jax.models import Backbone
 from ifr_jax.recognizer import Recognizer
 from ifr_jax.runs.checkpoints import saved_steps
 from ifr_jax.runs.damage import Damaged
+from ifr_jax.runs.filters import write_filters
 from ifr_jax.runs.folder import Run
+from ifr_jax.runs.metrics import read_metrics
 from ifr_jax.runs.projection import Projection, read_projection, read_settings, remove_projection, write_projection
+from ifr_jax.training.config import RunConfig
 
-_FACES_EACH, _FACES_AT_ONCE = 10, 1024
+_LOCATING_FACES, _FACES_EACH, _FACES_AT_ONCE = 256, 10, 1024
 
 _log = logging.getLogger(__name__)
+
+
+def finish(run: Run, config: RunConfig, data: Prepared, backbone: Backbone | None) -> dict[str, float]:
+    """Returns the last step's figures."""
+    drop_damaged_projection(run, config.model.filters)
+    network = open_run(run.name, backbone)
+    step = network.weights.step
+    if network.filter_parts is None and network.has_filters:
+        locations = locate_filters(Recognizer(network), data.sample(_LOCATING_FACES), data.template)
+        write_filters(run, step, locations.tolist(), part_at(locations).tolist())
+    if config.teacher and config.projection.kind is None:
+        _inherit_projection(run, step, Run(str(config.train.init_from)), network.size)
+    else:
+        learn_projection(run, network, data, config.projection)
+    if (stored := run.config(RunConfig)).projection.model_dump() != config.projection.model_dump():
+        run.describe(run.manifest(), stored.model_copy(update={"projection": config.projection}))
+    return next((row for row in read_metrics(run) if row["step"] == step), {"step": step})
+
+
+def _inherit_projection(run: Run, step: int, source: Run, size: int) -> None:
+    """A conversion keeps its source's, and so stays in that model's space."""
+    if source.exists() and (found := read_projection(source, saved_steps(source)[-1], size)):
+        write_projection(run, step, Projection(found.matrix, ProjectionConfig().model_dump()))
 
 
 def check_projection(config: ProjectionConfig, filters: int, data: Prepared) -> None:
@@ -48,16 +78,16 @@ def drop_damaged_projection(run: Run, filters: int) -> None:
         remove_projection(run)
 
 
-def learn_projection(run: Run, model: Recognizer, data: Prepared, config: ProjectionConfig) -> None:
+def learn_projection(run: Run, network: NetworkEncoder, data: Prepared, config: ProjectionConfig) -> None:
     """Leaves `run` with the projection that `config` asks for, or with none. It uses this host's devices only."""
     if config.kind is None:
         remove_projection(run)
         return
-    step, filters, settings = model.weights.step, model.config.filters, config.model_dump()
+    step, filters, settings = network.weights.step, network.size, config.model_dump()
     if (stored := read_projection(run, step, filters)) and stored.settings == settings:
         return
     check_projection(config, filters, data)
-    faces, plain = _choose_faces(data, config.faces), model.without_projection()
+    faces, plain = _choose_faces(data, config.faces), Recognizer(network).without_projection()
     chunks = tqdm(np.split(faces, range(_FACES_AT_ONCE, len(faces), _FACES_AT_ONCE)), "projection", delay=2)
     embeddings = np.concatenate([plain.embed(data.read(chunk).images) for chunk in chunks])
     matrix = fit_projection(

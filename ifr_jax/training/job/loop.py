@@ -6,25 +6,21 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+import jax
 from tqdm import tqdm
 
 from ifr_jax import hosts
 from ifr_jax.data.batch import Batch
-from ifr_jax.data.prepared import Prepared, open_prepared
+from ifr_jax.data.prepared import open_prepared
 from ifr_jax.evaluation.benchmarks import Benchmark
-from ifr_jax.geometry.parts import part_at
-from ifr_jax.interpret.analysis import locate_filters
-from ifr_jax.interpret.maps import has_maps
 from ifr_jax.models import Backbone
-from ifr_jax.recognizer import load
 from ifr_jax.runs.checkpoints import CheckpointWriter, saved_steps
-from ifr_jax.runs.filters import write_filters
 from ifr_jax.runs.folder import Run
-from ifr_jax.runs.metrics import MetricsLog, read_metrics
+from ifr_jax.runs.metrics import MetricsLog
 from ifr_jax.training.config import RunConfig
 from ifr_jax.training.job.batches import check_data, host_batches
 from ifr_jax.training.job.cluster import check_same_job, claim_together
-from ifr_jax.training.job.finishing import drop_damaged_projection, learn_projection
+from ifr_jax.training.job.finishing import finish
 from ifr_jax.training.job.monitor import Monitor
 from ifr_jax.training.job.resume import (
     check_resumable,
@@ -40,8 +36,6 @@ from ifr_jax.training.parallel import Parallel
 from ifr_jax.training.preemption import Preempted, watch_for_stop
 from ifr_jax.training.state import TrainState
 from ifr_jax.training.task import build_task
-
-_LOCATING_FACES = 256
 
 _log = logging.getLogger(__name__)
 
@@ -61,7 +55,7 @@ def train(
 
     Args:
         backbone: a Linen module to use in place of `model.backbone`.
-        extra_losses: functions of a `Forward`, by name, that are added to the loss.
+        extra_losses: `Objective`s, or functions of a `Forward`, by name, that are added to the loss.
     """
     run, settings = Run(out), config.train
     with hosts.together():
@@ -71,12 +65,14 @@ def train(
         prepared, benchmarks = open_prepared(data), open_validation(settings.validation)
         parallel = Parallel(build_task(config, prepared.template, len(prepared.people), backbone, extra_losses))
         check_data(prepared, config)
-    manifest = manifest_of(prepared, backbone, extra_losses)
+        if extra_losses:  # a mistake in one shows now, before there is a run
+            jax.eval_shape(parallel.step(config.curriculum.phase(settings.steps)), *parallel.step_shapes())
+    manifest = manifest_of(config, prepared, backbone, extra_losses)
     check_same_job(config, manifest, benchmarks)
     with claim_together(run):
         with hosts.together():
             check_resumable(run, config, manifest)
-            manifest = with_inheritance(run, config, manifest)
+            manifest = with_inheritance(run, config, manifest, backbone)
         state = starting_state(parallel, run, manifest)
         start = int(state.step)
         if start < settings.steps or not saved_steps(run):
@@ -86,7 +82,7 @@ def train(
             with host_batches(prepared, settings, start) as stream:
                 _take_steps(parallel, state, stream, run, benchmarks)
         with hosts.together():
-            figures = _finish(run, config, prepared, backbone) if hosts.is_first() else None
+            figures = finish(run, config, prepared, backbone) if hosts.is_first() else None
     return hosts.exchange(figures)[0]
 
 
@@ -135,17 +131,3 @@ def _take_steps(
     if stopping:
         _log.info("Stopped as asked, with a checkpoint at step %d. The same command resumes.", step)
         raise Preempted
-
-
-def _finish(run: Run, config: RunConfig, data: Prepared, backbone: Backbone | None) -> dict[str, float]:
-    """Locates the filters and learns any projection. Returns the last step's figures."""
-    drop_damaged_projection(run, config.model.filters)
-    model = load(run.name, backbone=backbone)
-    step = model.weights.step
-    if model.parts is None and has_maps(config.model):
-        locations = locate_filters(model, data.sample(_LOCATING_FACES), data.template)
-        write_filters(run, step, locations.tolist(), part_at(locations).tolist())
-    learn_projection(run, model, data, config.projection)
-    if (stored := run.config(RunConfig)).projection.model_dump() != config.projection.model_dump():
-        run.describe(run.manifest(), stored.model_copy(update={"projection": config.projection}))
-    return next((row for row in read_metrics(run) if row["step"] == step), {"step": step})

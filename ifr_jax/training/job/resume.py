@@ -2,10 +2,14 @@
 
 import logging
 
+import numpy as np
+
 from ifr_jax import hosts
 from ifr_jax.data.prepared import Prepared
+from ifr_jax.data.samplers import held_out_people
 from ifr_jax.errors import Outage, UserError
 from ifr_jax.models import Backbone
+from ifr_jax.recognizer import load
 from ifr_jax.runs.checkpoints import (
     MOVE_AWAY,
     CheckpointWriter,
@@ -18,20 +22,23 @@ from ifr_jax.runs.checkpoints import (
 from ifr_jax.runs.folder import Manifest, Run
 from ifr_jax.training.config import FREE_KEYS, LATER_KEYS, RunConfig, flat_values
 from ifr_jax.training.job.finishing import wanted_projection
-from ifr_jax.training.job.init_from import borrow_weights
+from ifr_jax.training.job.init_from import borrow_weights, with_source
 from ifr_jax.training.objective import ExtraLosses
 from ifr_jax.training.parallel import Parallel
-from ifr_jax.training.state import TrainState, network_variables
+from ifr_jax.training.state import TrainState, network_variables, with_network
 
 _log = logging.getLogger(__name__)
 
 
-def manifest_of(data: Prepared, backbone: Backbone | None, extra_losses: ExtraLosses | None) -> Manifest:
+def manifest_of(
+    config: RunConfig, data: Prepared, backbone: Backbone | None, extra_losses: ExtraLosses | None
+) -> Manifest:
     return Manifest(
         data=data.fingerprint,
         faces=len(data),
-        people=data.people,
+        people=data.people if data.named else [],
         named=data.named,
+        held_out=np.flatnonzero(held_out_people(data, config.train.held_out)).tolist() if data.named else [],
         template=data.template.tolist(),
         backbone=type(backbone).__name__ if backbone else None,
         extra_losses=sorted(extra_losses or {}),
@@ -45,15 +52,21 @@ def continued_config(run: Run, config: RunConfig) -> RunConfig:
     elif config.train.fork_from:
         source = Run(config.train.fork_from)
     else:
-        return config
+        return with_source(config)
+    config = with_source(config, source)
     return config.model_copy(update={"classifier": config.classifier.continuing(source.config(RunConfig).classifier)})
 
 
-def with_inheritance(run: Run, config: RunConfig, manifest: Manifest) -> Manifest:
+def with_inheritance(run: Run, config: RunConfig, manifest: Manifest, backbone: Backbone | None) -> Manifest:
     """`manifest`, with the people who come with the first weights. A run that has begun needs its source no more."""
     if _has_begun(run):
         return run.manifest()
     source = config.train.fork_from or config.train.init_from
+    if source and config.train.fork_from:
+        manifest.sources = Run(source).manifest().sources
+    elif source and config.teacher:
+        teacher = load(source, backbone=backbone)
+        manifest.sources = [teacher.fingerprint, *teacher.sources]
     return manifest.inheriting(Run(source).manifest()) if source else manifest
 
 
@@ -125,16 +138,15 @@ def _restore(parallel: Parallel, run: Run, step: int) -> TrainState:
     like = parallel.global_shapes()
     network = read_item(run, step, "network", network_variables(like))
     rest = read_item(run, step, "training", _training_item(like))
-    rest["network"] = network["params"]
-    params, memory = ({name: rest[name] for name in names} for names in (like.params, like.memory))
-    return parallel.from_global(
-        TrainState(rest["step"], rest["seed"], params, network["batch_stats"], rest["optimizer"], memory)
-    )
+    params, memory = ({name: rest.get(name) for name in names} for names in (like.params, like.memory))
+    state = TrainState(rest["step"], rest["seed"], params, {}, rest["optimizer"], memory)
+    return parallel.from_global(with_network(parallel.task, state, network))
 
 
 def _check_same(run: Run, config: RunConfig, manifest: Manifest, ignored: frozenset[str], remedy: str) -> None:
     there, here = run.manifest().facts() | flat_values(run.config(RunConfig)), manifest.facts() | flat_values(config)
     ignored |= {"model.backbone"} if manifest.backbone else set()  # the one passed in takes its place
+    ignored |= {"train.init_from"} if config.teacher and run.manifest().sources else set()  # it may have moved
     changed = (key for key in here | there if key not in ignored and there.get(key) != here.get(key))
-    if found := [f"{key} is {there.get(key)} there and {here.get(key)} here" for key in changed]:
+    if found := [f"{key} is {there.get(key)!s:.200} there and {here.get(key)!s:.200} here" for key in changed]:
         raise UserError(f"{run.name} differs from this command: {'; '.join(found)}. To go on, {remedy}")

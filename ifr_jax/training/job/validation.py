@@ -8,6 +8,7 @@ from jax.experimental import multihost_utils
 
 from ifr_jax import hosts
 from ifr_jax.data.faces import Alignment
+from ifr_jax.encoders.network import NetworkEncoder
 from ifr_jax.errors import UserError
 from ifr_jax.evaluation.benchmarks import Benchmark, open_benchmark
 from ifr_jax.evaluation.features import Embedder
@@ -37,7 +38,7 @@ def validate(task: Task, state: TrainState, step: int, benchmarks: dict[str, Ben
     if not benchmarks:
         return {}
     weights = Weights(step, jax.device_get(network_variables(state)), int(task.keep_at(step - 1)))
-    model = Recognizer(task.network, task.config.model, weights)
+    model = Recognizer(NetworkEncoder(task.network, weights))
     return {
         f"{name}/{key}": value
         for name, benchmark in benchmarks.items()

@@ -1,16 +1,19 @@
 """The classifier as one device has it: a shard of the class rows, and all the faces."""
 
+import dataclasses
 import math
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from ifr_jax.losses.identity import ClassifierConfig, class_logits, cross_entropy, length_statistics
-from ifr_jax.training.objective import AXIS, Terms
+from ifr_jax.losses.identity import ClassifierConfig, class_logits, cross_entropy, judged_embeddings, length_statistics
+from ifr_jax.training.objective import AXIS, Forward, Loss, Objective, Terms
 
 _LENGTH_UPDATE = 0.01  # AdaFace's running statistics move so far towards each batch's
+_ROWS_AT_ONCE = 4096  # drawing takes several times the memory of what is drawn
 
 
 class ClassShard(NamedTuple):
@@ -20,8 +23,9 @@ class ClassShard(NamedTuple):
     rows: int
     classes: int  # on all devices
 
-    def ids(self, rows: jax.Array) -> jax.Array:
-        """The classes of some rows, and -1 for padding."""
+    def ids(self, rows: jax.Array | None = None) -> jax.Array:
+        """The classes of some rows, or of all, and -1 for padding."""
+        rows = jnp.arange(self.rows) if rows is None else rows
         return jnp.where(self.first + rows < self.classes, self.first + rows, -1)
 
     def rows_of(self, labels: jax.Array) -> jax.Array:
@@ -56,8 +60,33 @@ def sample_rows(shard: ClassShard, key: jax.Array, labels: jax.Array, rate: floa
     return jnp.sort(candidates[jnp.flatnonzero(wanted, size=count)])
 
 
-def initial_memory(config: ClassifierConfig) -> dict:
-    return {"lengths": jnp.zeros(2)} if config.kind == "adaface" else {}
+@dataclasses.dataclass(frozen=True)
+class Classifier(Objective):
+    """Equations 3 and 5."""
+
+    config: ClassifierConfig
+    weight: float
+    classes: int
+    size: int  # of an embedding
+    branches: Callable[[Forward], Terms]
+
+    def init(self, key: jax.Array) -> dict[str, Any]:
+        """A class's row depends on its id alone, and so not on the number of devices."""
+
+        def row(class_id: jax.Array) -> jax.Array:
+            shape = (self.config.row_size(self.size),)
+            drawn = jax.nn.initializers.truncated_normal(0.02)(jax.random.fold_in(key, class_id), shape)
+            return jnp.where(class_id < 0, 0, drawn)
+
+        return {"classes": lax.map(row, class_shard(self.classes).ids(), batch_size=_ROWS_AT_ONCE)}
+
+    def memory(self) -> dict[str, Any]:
+        return {"lengths": jnp.zeros(2)} if self.config.kind == "adaface" else {}
+
+    def loss(self, own: Mapping[str, Any], forward: Forward) -> Loss:
+        faces = forward.key, self.branches(forward), forward.labels
+        terms, memory = identity_terms(self.config, *faces, own["classes"], forward.classes, forward.step, own)
+        return Loss(self.weight * sum(terms.values()), terms, memory)
 
 
 def identity_terms(
@@ -68,18 +97,18 @@ def identity_terms(
     rows: jax.Array,
     ids: jax.Array,
     step: jax.Array,
-    memory: dict,
+    memory: Mapping[str, Any],
 ) -> tuple[Terms, dict]:
     """The cross-entropy of each branch's embeddings against this device's `rows` of classes `ids`; the new memory."""
     embeddings = jnp.concatenate(list(branches.values()))
     if config.dropout:
         embeddings *= dropout_mask(key, config.dropout, embeddings.shape)
-    remembered = {}
+    judged, remembered = judged_embeddings(config, list(branches.values()), embeddings), {}
     if config.kind == "adaface":
         share = jnp.maximum(_LENGTH_UPDATE, 1 / (step + 1))  # a plain mean at first, so that the start is forgotten
-        remembered["lengths"] = share * length_statistics(embeddings) + (1 - share) * memory["lengths"]
+        remembered["lengths"] = share * length_statistics(judged) + (1 - share) * memory["lengths"]
     is_target = jnp.tile(labels, len(branches))[:, None] == ids
-    logits = class_logits(config, embeddings, rows, is_target, step, remembered.get("lengths"))
+    logits = class_logits(config, embeddings, rows, is_target, step, remembered.get("lengths"), judged)
     by_face = cross_entropy(jnp.where(ids >= 0, logits, -jnp.inf), is_target, AXIS)
     return dict(zip(branches, by_face.reshape(len(branches), -1).mean(1), strict=True)), remembered
 

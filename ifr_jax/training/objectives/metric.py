@@ -1,6 +1,8 @@
 """The identity terms on the embeddings, over the global batch. Their centres are spread over the devices."""
 
-from collections.abc import Callable
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,8 +12,8 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat
 from ifr_jax import losses
 from ifr_jax.losses.pairs import first_faces
 from ifr_jax.schema import Section
-from ifr_jax.training.classifier import ClassShard
-from ifr_jax.training.objective import AXIS, Terms
+from ifr_jax.training.objective import AXIS, Forward, Loss, Objective, Terms
+from ifr_jax.training.objectives.classifier import ClassShard, class_shard
 
 TERMS = ("contrastive", "triplet", "marginal", "range", "centre", "centre_invariant", "ring")
 
@@ -45,31 +47,43 @@ class MetricConfig(Section):
         return bool(self.contrastive or self.triplet or self.marginal or self.range)
 
 
-def initial_params(config: MetricConfig) -> dict:
-    """What the optimiser learns."""
-    return {"radius": jnp.float32(config.ring_radius)} if config.ring else {}
+@dataclasses.dataclass(frozen=True)
+class MetricTerms(Objective):
+    config: MetricConfig
+    classes: int
+    size: int  # of an embedding
+    branches: Callable[[Forward], Terms]
 
+    def init(self, key: jax.Array) -> dict[str, Any]:
+        return {"radius": jnp.float32(self.config.ring_radius)} if self.config.ring else {}
 
-def initial_memory(config: MetricConfig, rows: int, filters: int) -> dict:
-    """What moves by its own rule: the centres of this device's `rows` of classes."""
-    return {"centres": jnp.zeros((rows, filters), jnp.float32)} if config.centre or config.centre_invariant else {}
+    def memory(self) -> dict[str, Any]:
+        """The centres of this device's classes, which move by their own rule."""
+        if not (self.config.centre or self.config.centre_invariant):
+            return {}
+        return {"centres": jnp.zeros((class_shard(self.classes).rows, self.size), jnp.float32)}
+
+    def loss(self, own: Mapping[str, Any], forward: Forward) -> Loss:
+        branches, shard = self.branches(forward), class_shard(self.classes)
+        terms, memory = metric_terms(self.config, branches, forward.labels, own, shard)
+        return Loss(sum(getattr(self.config, name) * value for name, value in terms.items()), terms, memory)
 
 
 def metric_terms(
-    config: MetricConfig, branches: Terms, labels: jax.Array, params: dict, memory: dict, shard: ClassShard
+    config: MetricConfig, branches: Terms, labels: jax.Array, own: Mapping[str, Any], shard: ClassShard
 ) -> tuple[Terms, dict]:
     """Each term that is on, unweighted and summed over the `branches`, and the new memory.
 
     The branches are embeddings (N, K) of the global batch. The first are the clean faces, and only they move centres.
     """
     remembered = {}
-    if "centres" in memory:
-        own, clean = memory["centres"], lax.stop_gradient(next(iter(branches.values())))
-        centres = lax.psum(own.at[shard.rows_of(labels)].get(mode="fill", fill_value=0), AXIS)
+    if "centres" in own:
+        table, clean = own["centres"], lax.stop_gradient(next(iter(branches.values())))
+        centres = lax.psum(table.at[shard.rows_of(labels)].get(mode="fill", fill_value=0), AXIS)
         moved = losses.moved_centres(clean, labels, centres, config.centre_rate)
         # One write to each row, so that no device's order of writing matters.
         rows = jnp.where(first_faces(labels), shard.rows_of(labels), shard.rows)
-        remembered["centres"] = own.at[rows].set(moved, mode="drop")
+        remembered["centres"] = table.at[rows].set(moved, mode="drop")
     terms: dict[str, Callable[[jax.Array], jax.Array]] = {
         "contrastive": lambda x: losses.contrastive_loss(x, labels, config.contrastive_near, config.contrastive_far),
         "triplet": lambda x: losses.triplet_loss(x, labels, config.triplet_margin),
@@ -77,7 +91,7 @@ def metric_terms(
         "range": lambda x: losses.range_loss(x, labels, config.range_margin),
         "centre": lambda x: losses.centre_loss(x, centres),
         "centre_invariant": lambda x: losses.centre_invariant_loss(x, labels, moved),
-        "ring": lambda x: losses.ring_loss(x, params["radius"]),
+        "ring": lambda x: losses.ring_loss(x, own["radius"]),
     }
     stacked = jnp.stack(list(branches.values()))
     return {name: jax.vmap(terms[name])(stacked).sum() for name in TERMS if getattr(config, name)}, remembered

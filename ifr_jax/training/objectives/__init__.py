@@ -1,0 +1,1 @@
+"""The built-in terms of the training loss."""
