@@ -223,11 +223,9 @@ class Recognizer:
     def _encode_some(self, images: np.ndarray, landmarks: Landmarks, mirror: bool, by_part: bool) -> Encoded:
         views, points, used = self._views(images, landmarks, mirror)
         if not (self.used.all() or self.encoder.splits) and len(views):
-            from ifr_jax.interpret.perturbation import keeping, places_on
+            from ifr_jax.interpret.perturbation import only_parts, places_on
 
-            views = np.concatenate(
-                [keeping(x, places_on(p), u[None]) for x, p, u in zip(views, points, used, strict=True)]
-            )
+            views = np.stack([only_parts(*view) for view in zip(views, map(places_on, points), used, strict=True)])
         encoded = self.encoder.encode(views, by_part or not self.used.all())
         features, vectors, seen = (
             x if x is None else x.reshape(len(images), 1 + mirror, *x.shape[1:]) for x in encoded

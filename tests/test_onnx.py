@@ -166,11 +166,11 @@ def test_an_import_is_a_backbone(rendered, faces, tmp_path):
     assert ifr_jax.load(tmp_path / "run").explain(*faces[:2]).method == "exact"
 
 
-@pytest.mark.parametrize("parts", [7, 6, 4, 1])
+@pytest.mark.parametrize("parts", [7, 6, 5, 4, 1])
 def test_the_design_gives_shapley_values(parts):
-    """Exactly, where parts interact in pairs; with five parts or fewer, whatever they do."""
+    """Exactly, where parts interact in pairs; with four parts or fewer, whatever they do."""
     rng, used = np.random.default_rng(parts), np.arange(7) >= 7 - parts
-    pairwise, table = rng.standard_normal((7, 7)), rng.standard_normal(128) * (parts <= 5)
+    pairwise, table = rng.standard_normal((7, 7)), rng.standard_normal(128) * (parts <= 4)
 
     def value(members):
         return 3 + members @ pairwise @ members + table[int(members @ 2 ** np.arange(7))]
@@ -180,9 +180,10 @@ def test_the_design_gives_shapley_values(parts):
         for part in np.flatnonzero(used * (1 - members)):
             weight = 1 / parts / math.comb(parts - 1, members.sum())
             expected[part] += weight * (value(members + np.eye(7)[part]) - value(members))
-    sets, solver = perturbation._design(tuple(used))
-    assert len(sets) <= 32
-    assert_allclose(solver @ list(map(value, sets)), expected, atol=1e-9)
+    for small in (perturbation._SINGLES, perturbation._TRIPLES):
+        sets, solver = perturbation._design(tuple(used), small)
+        assert len(sets) <= 16
+        assert_allclose(solver @ list(map(value, sets)), expected, atol=1e-6)
 
 
 @pytest.mark.parametrize("part", [None, "left eye", "all but the mouth"])
@@ -219,7 +220,7 @@ def test_the_command_says_how_it_fed_and_explained_and_needs_no_jax(rendered, tm
     path, (a, b) = graphs.recogniser(tmp_path / "model.onnx"), sorted(rendered.glob("images/*/*.jpg"))[:2]
     aligned = ["--landmarks", rendered / "landmarks.txt"]
     done = ifr("explain", path, a, b, *aligned, "--bgr", "--mean", "1,2,3", "--std", 4)
-    assert "BGR, mean 1,2,3, deviation 4" in done.stderr and "by perturbation, from 60 passes" in done.stdout
+    assert "BGR, mean 1,2,3, deviation 4" in done.stderr and "by perturbation, from 64 passes" in done.stdout
     code = f"import ifr_jax, sys; pair = {[str(a), str(b)]}; crops = ifr_jax.Alignment(crops=True)"
     code += f"; ifr_jax.load({str(path)!r}).verify(*pair, alignment=crops)"
     modules = subprocess.check_output([sys.executable, "-c", f"{code}; print(*sys.modules)"], text=True).split()

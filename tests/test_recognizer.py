@@ -89,7 +89,7 @@ def test_a_dense_head_is_explained_by_perturbation(rendered, faces, tmp_path):
     train(tiny_config(*dense.split(), "train.steps=0"), rendered / "data", tmp_path / "run")
     model = ifr_jax.load(tmp_path / "run")
     why = model.explain(*faces[:2])
-    assert (why.method, why.passes) == ("perturbation", 60)
+    assert (why.method, why.passes) == ("perturbation", 64)
     assert_allclose([sum(why.by_part_a.values()), why.map_b.sum()], np.prod(model.embed(faces[:2]), 0).sum(), atol=1e-5)
     for ask, remedy in ((model.responses, "model.head=hypercolumn"), (model.visibility, "ifr convert")):
         with pytest.raises(UserError, match=remedy):

@@ -1,4 +1,8 @@
-"""Parts for any model, by blanking them: Shapley values of the feature vector, from 30 of the 128 sets of parts."""
+"""Parts for any model, by blanking them: Shapley values of the feature vector, from 32 passes in place of 128.
+
+What stands in for a missing part leaves its own mark on the values, so they are the mean of two estimates, one with a
+drawing of nobody and one with flat skin.
+"""
 
 import functools
 import itertools
@@ -13,18 +17,18 @@ from ifr_jax.geometry.template import FACE_SIZE, FIVE_POINTS, PIXELS, five_point
 from ifr_jax.interpret.explanation import Trace
 
 _MAP = 28  # cells a side
-_MOST_SETS = 32
-# The lines of the Fano plane: seven triples, in which each two parts meet once.
-_TRIPLES = [(first, (first + 1) % 7, (first + 3) % 7) for first in range(7)]
+_SINGLES = tuple((part,) for part in range(7))
+_TRIPLES = tuple((part, (part + 1) % 7, (part + 3) % 7) for part in range(7))  # the Fano plane: each two meet once
+
 # The blank face, of which the right half mirrors the left. Shadows have a centre, two radii and a depth.
 _SKIN, _BACKGROUND = np.array([190, 145, 120]), np.array([105, 98, 88])
 _SHADOWS = [
-    (17.5, 52, 7, 2.6, 0.33),  # eye
-    (16, 49, 14, 7.5, 0.27),  # its socket, and the brow
-    (0, 76.5, 11, 3.8, 0.24),  # nostrils
-    (0, 91, 17, 3.2, 0.22),  # mouth
-    (0, 100, 13, 3.5, 0.12),  # under the lip
-    (19, 86, 6, 12, 0.1),  # the fold beside the mouth
+    (17.5, 52, 7, 2.6, 0.5),  # eye
+    (16, 49, 14, 7.5, 0.4),  # its socket, and the brow
+    (0, 76.5, 11, 3.8, 0.36),  # nostrils
+    (0, 91, 17, 3.2, 0.33),  # mouth
+    (0, 100, 13, 3.5, 0.18),  # under the lip
+    (19, 86, 6, 12, 0.15),  # the fold beside the mouth
 ]
 
 Encode = Callable[[np.ndarray], np.ndarray]  # faces to features
@@ -54,56 +58,64 @@ def blank_face(places: np.ndarray) -> np.ndarray:
     )
 
 
-def keeping(face: np.ndarray, places: np.ndarray, sets: np.ndarray) -> np.ndarray:
-    """The face (sets, 112, 112, 3) with only the parts of each of the `sets` (sets, 7)."""
-    shown = (sets.astype(np.float32) @ part_masks(places).reshape(-1, len(PARTS)).T).reshape(
-        -1, FACE_SIZE, FACE_SIZE, 1
-    )
-    blank = blank_face(places)
-    return (blank + shown * (face - blank) + 0.5).astype(np.uint8)
+def only_parts(face: np.ndarray, places: np.ndarray, used: np.ndarray) -> np.ndarray:
+    """The face with the `blank_face` in place of the parts that are not `used` (7,)."""
+    return _replace(face, blank_face(places), part_masks(places), ~used[None])[0]
 
 
 def trace_by_perturbation(
     encode: Encode, faces: np.ndarray, landmarks: Sequence[np.ndarray | None], used: np.ndarray
 ) -> Trace:
-    """Splits the features of each face, blanked but for its `used` parts (faces, 7), among those parts."""
-    places, designs = [places_on(points) for points in landmarks], [_design(tuple(row)) for row in used.tolist()]
-    sets, solvers = zip(*designs, strict=True)
-    blanked = np.concatenate([keeping(*view) for view in zip(faces, places, sets, strict=True)])
-    features = np.split(encode(blanked).astype(np.float64), np.cumsum([len(rows) for rows in sets])[:-1])
+    """Splits the features of `only_parts` of each face among its `used` parts (faces, 7)."""
+    images, solvers, areas = [], [], []
+    for face, points, own in zip(faces, landmarks, used, strict=True):
+        places = places_on(points)
+        masks, drawing, skin = part_masks(places), blank_face(places), np.median(face[40:100, 25:87], (0, 1))
+        whole = _replace(face, drawing, masks, ~own[None])[0]
+        designs = [_design(tuple(own.tolist()), small) for small in (_SINGLES, _TRIPLES)]
+        images += [
+            _replace(whole, filler, masks, own - sets)
+            for filler, (sets, _) in zip((drawing, skin), designs, strict=True)
+        ]
+        solvers.append(np.hstack([solver for _, solver in designs]) / 2)
+        # The method knows nothing finer than a part, so each one's evidence is drawn over its whole core.
+        areas.append(cv2.resize(masks * core_weights(part_distances(places) / 1.5), (_MAP, _MAP)) + np.float64(1e-12))
+    passes = [solver.shape[1] for solver in solvers]
+    features = np.split(encode(np.concatenate(images)), np.cumsum(passes)[:-1])
     vectors = np.stack([solver @ rows for solver, rows in zip(solvers, features, strict=True)])
+    shares = np.stack(areas) / np.sum(areas, (1, 2), keepdims=True)
+    box = 0, 0, FACE_SIZE, FACE_SIZE
+    return Trace(vectors, lambda slopes: shares * (vectors * slopes).sum(-1)[:, None, None], box, passes=max(passes))
 
-    def locate(slopes: np.ndarray) -> np.ndarray:
-        """The method knows nothing finer than a part, so each one's evidence is drawn over its whole core."""
-        areas = np.stack([part_masks(each) * core_weights(part_distances(each) / 1.5) for each in places])
-        areas = areas.reshape(len(faces), _MAP, FACE_SIZE // _MAP, _MAP, -1, len(PARTS)).sum((2, 4), np.float64) + 1e-12
-        return areas / areas.sum((1, 2), keepdims=True) * (vectors * slopes).sum(-1)[:, None, None]
 
-    return Trace(vectors, locate, (0, 0, FACE_SIZE, FACE_SIZE), passes=max(map(len, sets)))
+def _replace(face: np.ndarray, filler: np.ndarray, masks: np.ndarray, removed: np.ndarray) -> np.ndarray:
+    """A copy of the face for each row of parts `removed` (copies, 7)."""
+    share = np.matmul(removed, masks.reshape(-1, len(PARTS)).T, dtype=np.float32).reshape(-1, FACE_SIZE, FACE_SIZE, 1)
+    return (share * (filler - face).astype(np.float32) + (face + np.float32(0.5))).astype(np.uint8)
 
 
 @functools.cache
-def _design(used: tuple[bool, ...]) -> tuple[np.ndarray, np.ndarray]:
+def _design(used: tuple[bool, ...], small: tuple[tuple[int, ...], ...]) -> tuple[np.ndarray, np.ndarray]:
     """The sets of parts (S, 7) to run, and the matrix (7, S) from their features to each part's share.
 
-    The shares solve KernelSHAP's regression, and the blank face's features are spread evenly. They are exact Shapley
-    values for five parts or fewer, and for a model in which no more than two parts interact at a time.
+    The sets are none, the `small` ones, and the complement of each; or all, if they are as few. The shares solve
+    KernelSHAP's regression, and the blank face's features are spread evenly. They are exact Shapley values for four
+    parts or fewer, and for a model in which no more than two parts interact at a time.
     """
     chosen, count = np.flatnonzero(used), sum(used)
-    if 2**count <= _MOST_SETS:
-        sets = np.array(list(itertools.product((0, 1), repeat=count)))
-    else:
-        few = np.array([np.isin(range(7), members) for members in ((), *range(7), *_TRIPLES)], int)[:, :count]
-        sets = np.unique(np.concatenate([few, 1 - few]), axis=0)
-    sizes, inner = sets.sum(1), sets[1:-1]
-    # Each size gets the weight that the Shapley kernel gives it. A size that is left out gives its own to the next.
-    nearest = [min(set(sizes[1:-1]), key=lambda size: (abs(size - s), abs(2 * size - count))) for s in range(1, count)]
-    mass = np.bincount(nearest, [1 / (s * (count - s)) for s in range(1, count)], count + 1) if count > 1 else sizes * 0
-    weights = (mass / np.maximum(np.bincount(sizes), 1))[sizes[1:-1]]
+    few = np.array([np.isin(range(count), members) for members in ((), *small)], int)
+    every = 2**count <= 2 * len(few)
+    sets = (
+        np.array(list(itertools.product((0, 1), repeat=count)))
+        if every
+        else np.unique(np.vstack([few, 1 - few]), axis=0)
+    )
+    inner, sizes = sets[1:-1], sets[1:-1].sum(1)
+    weights = 1 / (sizes * (count - sizes) * np.bincount(sizes)[sizes])  # the Shapley kernel's, shared within a size
     gains = np.eye(len(sets)) - np.eye(len(sets))[0]  # each set's features over the blank face's
     system = np.block([[inner.T * weights @ inner, np.ones((count, 1))], [np.ones((1, count)), np.zeros((1, 1))]])
     shares = np.linalg.solve(system, np.vstack([inner.T * weights @ gains[1:-1], gains[-1]]))[:count]
-    all_sets, solver = np.zeros((len(sets), len(PARTS))), np.zeros((len(PARTS), len(sets)))
+    all_sets, solver = np.zeros((len(sets), len(PARTS)), np.float32), np.zeros((len(PARTS), len(sets)))
     all_sets[:, chosen], solver[chosen] = sets, shares + np.eye(len(sets))[0] / count
     return all_sets, solver
 

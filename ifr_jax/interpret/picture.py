@@ -1,5 +1,6 @@
 """An explanation as a picture. Its scales are fixed, so that two pictures can be compared."""
 
+import os
 import textwrap
 from typing import TYPE_CHECKING, cast
 
@@ -38,7 +39,7 @@ def explanation_figure(why: "Explanation") -> Figure:
     sides = zip("AB", why.faces, (why.map_a, why.map_b), (why.hidden_a, why.hidden_b), strict=True)
     for (letter, face, evidence, hidden), plain, marked in zip(sides, panels[:2], panels[2:], strict=True):
         show_face(plain, face.image)
-        plain.set_title(_caption(letter, face), size=9, parse_math=False)
+        plain.set_title(_caption(letter, face), size=8.5, parse_math=False)
         cell = (why.box[3] - why.box[1]) / len(evidence)
         overlay(marked, face.image, gaussian_filter(evidence, _BLUR / cell) / cell**2, why.box, gain * _FULL_COLOUR)
         marked.set_title(f"evidence on {letter}", size=9)
@@ -89,7 +90,8 @@ def _write_heading(heading: "Figure", why: "Explanation") -> None:
 def _caption(letter: str, face: "Face") -> str:
     which = f"\nface {face.number} of {face.count}, from the left" if face.count > 1 else ""
     warning = "\nno face found: taken as a crop" if face.aligned_by == "fallback" else ""
-    return f"{letter}: {printable(face.name, 34)}{which}{warning}"
+    folder, name = os.path.split(face.name)
+    return f"{printable(folder, 32)}\n{letter}: {printable(name, 30)}{which}{warning}".strip()
 
 
 def printable(text: str, longest: int = 1000) -> str:
@@ -106,7 +108,7 @@ def _draw_bars(axes: Axes, why: "Explanation", limit: float) -> None:
     axes.barh(rows, values.clip(-limit / 3, limit), 0.3, color=np.where(values < 0, NEGATIVE, POSITIVE))
     for row, part, value in zip(rows, PARTS, values, strict=True):
         hidden = " and ".join(side for side, parts in (("A", why.hidden_a), ("B", why.hidden_b)) if part in parts)
-        note = "excluded" if part in why.excluded else f"{value:+.2f}" + (f"  hidden in {hidden}" if hidden else "")
+        note = "excluded" if part in why.excluded else f"{round(value, 2) + 0:+.2f}" + (f"  hidden in {hidden}" if hidden else "")
         axes.annotate(note, (1.02, row), xycoords=axes.get_yaxis_transform(), va="center", size=9)
     axes.axvline(0, color="black", linewidth=0.8)
     axes.set(xlim=(-limit / 3, limit), ylim=(len(PARTS) - 0.5, -0.5), yticks=rows, yticklabels=PARTS)

@@ -115,10 +115,10 @@ class _Locator(nn.Module):
         def layer(x: jax.Array, name: str, size: int = 1, features: int = _CHANNELS, start: float = 1) -> jax.Array:
             # Unit weights, scaled here, move by the same share in every layer under one learning rate.
             kernel = self.param(name, nn.initializers.normal(start / 4), (size, size, x.shape[-1], features))
-            kernel *= 4 / (size * x.shape[-1] ** 0.5)
+            kernel = kernel * 4 / (size * x.shape[-1] ** 0.5)
             return convolve(x, kernel.astype(x.dtype), Window(1, ((size // 2,) * 2,) * 2), mode.reverse_only)
 
-        x = self.param("bias", nn.initializers.zeros, (GRID, GRID, _CHANNELS))
+        x = jnp.asarray(self.param("bias", nn.initializers.zeros, (GRID, GRID, _CHANNELS)))
         for number, maps in enumerate(jax.lax.stop_gradient(stages), 1):
             maps = (unit(maps) * maps.shape[-1] ** 0.5).astype(maps.dtype)
             x += resize(jax.nn.relu(layer(maps, f"stage{number}")), GRID, GRID)

@@ -19,7 +19,7 @@ from ifr_jax.recognizer import Recognizer
 
 FAR, STRICT_FAR = 0.01, 0.001
 _IN_VIEW: dict[Occluder, str] = {"mask": "upper face", "sunglasses": "all but the eyes and nose"}
-_SWAPPED_PEOPLE = {True: 120, False: 24}  # by whether explanations are exact: the others take 30 times as long
+_SWAPPED_PEOPLE = {True: 120, False: 24}  # by whether explanations are exact: the others take 32 times as long
 
 
 @dataclasses.dataclass(frozen=True)
