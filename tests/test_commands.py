@@ -42,8 +42,10 @@ def test_embed_search_explain_and_eval_agree(rendered, tiny_run, tmp_path):
 
     found = ifr("search", tiny_run, paths[0], tmp_path / "all.npz", "--top", 3, *aligned)["matches"]
     assert [match["path"] for match in found] == paths[np.argsort(-scores)[:3]].tolist()
-    stale = ifr("search", tiny_run, paths[0], tmp_path / "all.npz", "--part", "eyes", *aligned[:2], status=2)
-    assert "embed it again" in stale.stderr
+    (nearest,) = ifr("search", tiny_run, paths[4], tmp_path / "all.npz", "--part", "eyes", "--top", 1, *aligned)[
+        "matches"
+    ]
+    assert nearest["path"] == paths[4] and nearest["score"] == pytest.approx(1, abs=1e-3)
 
     explained = ifr("explain", tiny_run, paths[0], paths[4], "--out", tmp_path / "why.png", *aligned)
     assert_allclose([explained["score"], sum(explained["by_filter"])], scores[4], atol=1e-5)

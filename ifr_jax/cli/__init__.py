@@ -10,8 +10,8 @@ from ifr_jax.cli.bench import bench
 from ifr_jax.cli.demo import demo
 from ifr_jax.cli.dry_run import dry_run
 from ifr_jax.cli.evaluate import evaluate
+from ifr_jax.cli.galleries import embed, enroll, search
 from ifr_jax.cli.interop import export, import_
-from ifr_jax.cli.match import embed, search
 from ifr_jax.cli.options import with_model_options
 from ifr_jax.cli.pair import calibrate, explain, verify
 from ifr_jax.cli.prepare import prepare
@@ -27,7 +27,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command()(demo)
-for command in (verify, explain, embed, search, calibrate, analyse, report):
+for command in (verify, explain, embed, enroll, search, calibrate, analyse, report):
     app.command()(with_model_options(command))
 app.command("eval")(with_model_options(evaluate))
 app.command()(prepare)
