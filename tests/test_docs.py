@@ -10,6 +10,8 @@ import pytest
 from tiny import tiny_config
 
 import ifr_jax
+from ifr_jax.runs.arrays import StoredArrays
+from ifr_jax.runs.folder import Run
 from ifr_jax.training.config import RunConfig, flat_values
 from ifr_jax.training.presets import preset_names
 
@@ -42,7 +44,7 @@ def test_the_reference_lists_the_public_names():
             assert pkgutil.resolve_name(f"{package}.{name}") is not None
 
 
-@pytest.mark.parametrize("number", range(2))
+@pytest.mark.parametrize("number", range(3))
 def test_the_examples_of_extending_run(number, rendered, tmp_path, monkeypatch):
     """On less data and a smaller head than the demo's."""
     example = re.findall(r"```python\n(.*?)```", PAGES[ROOT / "docs/extending.md"], re.DOTALL)[number]
@@ -57,5 +59,8 @@ def test_the_examples_of_extending_run(number, rendered, tmp_path, monkeypatch):
     exec(example, made)
     if number == 0:
         assert np.isfinite(made["model"].embed(np.zeros((112, 112, 3), np.uint8))).all()
-    else:
+    elif number == 1:
         assert made["figures"]["step"] == 20 and 0 <= made["figures"]["twins_agree"] < 1
+    else:
+        probe = StoredArrays(Run("runs/probe"), "checkpoints/20/training").read()["probe"]
+        assert probe.any() and 0 < made["figures"]["brightness"] < 1

@@ -13,6 +13,7 @@ Job = Literal["losses", "step", "embed", "classifier", "input"]
 
 def bench(
     job: Annotated[Job | None, Argument(help="Default: losses, step and embed.")] = None,
+    model: Annotated[str | None, Option("--model", metavar="MODEL", help="Time this beside onnxruntime.")] = None,
     batch: Annotated[list[int] | None, Option(metavar="N", help="Faces, without twins.")] = None,
     filters: Annotated[list[int] | None, Option(metavar="K", help="The embedding's size.")] = None,
     map_size: Annotated[list[int] | None, Option("--map", metavar="N", help="The maps' side.")] = None,
@@ -33,6 +34,13 @@ def bench(
 ) -> None:
     """Time the losses, the step, embedding, the classifier or input. Repeat a size option to sweep it."""
     check_figure(plot)
+    if model:
+        if job or plot or min(batch or [1]) < 1:
+            raise UserError("--model is a job of its own: give only --batch, from 1, and --repeats with it")
+        from ifr_jax.bench import deployed
+
+        timings = deployed.time_model(model, batch or [1, 64], repeats)
+        return show({"results": timings}, deployed.describe(timings), as_json)
     installed = importlib.util.find_spec("torch") is not None
     if peer and not installed:
         raise UserError("--peer needs PyTorch: install the `bench` extra")
@@ -45,8 +53,9 @@ def bench(
         batch or (), filters or (), map_size or (), dtype or (), workers or (), classes or (), sample_rate or (), each
     )
     jobs = [job] if job else ["losses", "step", "embed"]
-    model = load_config(config).model
-    cases = compare.plan(jobs, model, sweep, remat=remat, data=data, sparse_peer=sparse_peer, repeats=repeats)
+    cases = compare.plan(
+        jobs, load_config(config).model, sweep, remat=remat, data=data, sparse_peer=sparse_peer, repeats=repeats
+    )
     rows = [compare.run_case(case, installed and peer is not False, trace) for case in tqdm(cases, unit="case")]
     show(rows[0] | {"results": rows}, tables.table(rows), as_json)
     if plot:

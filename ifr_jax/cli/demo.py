@@ -12,7 +12,12 @@ Accuracy on {pairs} pairs of {people} people that training never saw:
   trained    {accuracy:.1%}
   untrained  {untrained_accuracy:.1%}
 The faces are synthetic, so this shows that everything works, not how well it recognises real people.
-What the filters learned: {report}"""
+What the filters learned: {report}
+Two pictures of one person:
+  {one_person}.
+  Why: {picture}
+Pictures of two people:
+  {two_people}."""
 
 
 def demo(
@@ -21,7 +26,7 @@ def demo(
     people: Annotated[int, Option(min=16, max=9000, metavar="N", help="People to train on.")] = 400,
     as_json: JsonFlag = False,
 ) -> None:
-    """Train and explain on rendered faces. Nothing is downloaded."""
+    """Train, explain and verify on rendered faces. Nothing is downloaded."""
     from ifr_jax.demo.tour import run_demo
     from ifr_jax.training.presets import load_config
 

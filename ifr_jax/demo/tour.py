@@ -1,9 +1,10 @@
-"""`ifr demo`: render, prepare, train, evaluate and report, through the same functions as real data."""
+"""`ifr demo`: render, prepare, train, evaluate, report and verify, through the same functions as real data."""
 
 import logging
 from pathlib import Path
 from typing import Any
 
+from ifr_jax.calibrating import calibrate
 from ifr_jax.data.faces import Alignment
 from ifr_jax.data.prepare import prepare
 from ifr_jax.data.prepared import open_prepared
@@ -23,7 +24,8 @@ def run_demo(config: RunConfig, out: Path, people: int = 400) -> dict[str, Any]:
     """`out` becomes the trained run, with `report.html`; the faces and the untrained run go in `out/demo`."""
     work = out / "demo"
     _check_out(out, people)
-    groups = {"train": (range(people), 5), "test": (range(people, people + people // 4), 5)}
+    last = people + people // 4
+    groups = {"train": (range(people), 5), "test": (range(people, last), 5), "calibration": (range(last, last + 60), 4)}
     _log.info("Rendering synthetic faces: %d people to train on, %d others to test.", people, people // 4)
     for name, (numbers, faces_each) in groups.items():
         write_people(work / name, numbers, faces_each)
@@ -36,9 +38,15 @@ def run_demo(config: RunConfig, out: Path, people: int = 400) -> dict[str, Any]:
     train(no_steps, work / "train/data", work / "untrained")
 
     _log.info("Evaluating, and writing the report.")
-    pairs = open_benchmark(work / "test/pairs.txt", alignment=Alignment(work / "test/landmarks.txt"))
+    aligned = Alignment(work / "test/landmarks.txt")
+    pairs = open_benchmark(work / "test/pairs.txt", alignment=aligned)
     trained, untrained = (evaluate(load(run), pairs).figures for run in (out, work / "untrained"))
-    write_report([out, work / "untrained"], work / "test/data", out / "report.html", faces=128)
+    write_report([out, work / "untrained"], work / "test/data", out / "report.html", faces=128, swap=40)
+
+    _log.info("Calibrating on 60 more people, and verifying two pairs.")
+    calibrate(model := load(out), work / "calibration/data")
+    (a, b, *_), (stranger, *_) = (sorted(folder.iterdir()) for folder in sorted((work / "test/images").iterdir())[:2])
+    model.explain(a, b, alignment=aligned).save(work / "why.png")
     return {
         "synthetic": True,
         "accuracy": trained["accuracy"],
@@ -47,6 +55,9 @@ def run_demo(config: RunConfig, out: Path, people: int = 400) -> dict[str, Any]:
         "pairs": trained["pairs"],
         "people": people // 4,
         "report": str(out / "report.html"),
+        "one_person": str(model.verify(a, b, alignment=aligned)),
+        "two_people": str(model.verify(a, stranger, alignment=aligned)),
+        "picture": str(work / "why.png"),
     }
 
 

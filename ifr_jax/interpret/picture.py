@@ -108,7 +108,11 @@ def _draw_bars(axes: Axes, why: "Explanation", limit: float) -> None:
     axes.barh(rows, values.clip(-limit / 3, limit), 0.3, color=np.where(values < 0, NEGATIVE, POSITIVE))
     for row, part, value in zip(rows, PARTS, values, strict=True):
         hidden = " and ".join(side for side, parts in (("A", why.hidden_a), ("B", why.hidden_b)) if part in parts)
-        note = "excluded" if part in why.excluded else f"{round(value, 2) + 0:+.2f}" + (f"  hidden in {hidden}" if hidden else "")
+        note = (
+            "excluded"
+            if part in why.excluded
+            else f"{round(value, 2) + 0:+.2f}" + (f"  hidden in {hidden}" if hidden else "")
+        )
         axes.annotate(note, (1.02, row), xycoords=axes.get_yaxis_transform(), va="center", size=9)
     axes.axvline(0, color="black", linewidth=0.8)
     axes.set(xlim=(-limit / 3, limit), ylim=(len(PARTS) - 0.5, -0.5), yticks=rows, yticklabels=PARTS)

@@ -19,6 +19,8 @@ from ifr_jax.losses import lmf, pool
 from ifr_jax.models.network import HypercolumnNetwork, ModelConfig, build_network
 from ifr_jax.models.parts import spread_on_grid
 
+_CACHED_WEIGHTS = 2_500_000
+
 
 class Outputs(NamedTuple):
     embeddings: jax.Array  # (N, K), not normalised
@@ -47,7 +49,9 @@ def forward(
     """Of stored faces in [0, 255]. For export their number may be symbolic, and `keep` is then an int."""
     config = network.config
     crop = functools.partial(crop_face, corner=centre_corner(config.crop), crop=config.crop, size=config.input_size)
-    return apply(network, variables, keep, jax.vmap(crop)(faces).astype(dtype), **options)
+    # Left to themselves, accelerators multiply float32 in fewer bits.
+    with jax.default_matmul_precision("highest" if dtype == jnp.float32 else None):
+        return apply(network, variables, keep, jax.vmap(crop)(faces).astype(dtype), **options)
 
 
 class Program:
@@ -59,11 +63,12 @@ class Program:
             config
         ).backbone
         self._functions = _shared(config, dtype) if built_in else _Functions(network, dtype)
+        self._size = sum(leaf.size for leaf in jax.tree.leaves(variables))
         self._weights = jax.device_put((keep and np.int32(keep), variables), NamedSharding(_mesh(), Spec()))
 
     def run(self, faces: np.ndarray, *outputs: str) -> list[np.ndarray]:
         """Those `Outputs`. Faces go in batches of one size, the last padded."""
-        size, results = batch_size(len(faces)), []
+        size, results = batch_size(len(faces), self._size), []
         for start in range(0, max(len(faces), 1), size):  # nothing waits for the device until all are on their way
             batch = faces[start : start + size]
             batch = batch if len(batch) == size else np.pad(batch, [(0, size - len(batch)), (0, 0), (0, 0), (0, 0)])
@@ -123,11 +128,15 @@ def _shared(config: ModelConfig, dtype: jnp.dtype) -> _Functions:
     return _Functions(build_network(config), dtype)
 
 
-def batch_size(images: int) -> int:
-    """One of two sizes, so that two shapes compile at most: enough for an explanation, or to fill the devices."""
+def batch_size(images: int, weights: int) -> int:
+    """One of three sizes, so that few shapes compile: for a face and its mirror, for a pair, or to fill the devices.
+
+    A CPU keeps a few faces' maps in its cache, unless reading so many `weights` again for each few costs more.
+    """
     devices = jax.local_device_count()
-    few, many = math.lcm(4, devices), devices * (16 if jax.default_backend() == "cpu" else 256)
-    return few if images <= 2 * few else many
+    each = 256 if jax.default_backend() != "cpu" else 4 if weights < _CACHED_WEIGHTS else 16
+    few = math.lcm(2 if images <= 2 else 4, devices)
+    return few if images <= 2 * few else devices * each
 
 
 def _mesh() -> Mesh:
