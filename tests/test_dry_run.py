@@ -5,7 +5,7 @@ from jax import lax
 from tiny import TINY, ifr, tiny_config
 
 from ifr_jax.errors import UserError
-from ifr_jax.kernels.convolution import convolve
+from ifr_jax.kernels.convolution import Window, convolve
 from ifr_jax.training.costs import count_costs
 from ifr_jax.training.dry_run import dry_run
 
@@ -13,7 +13,7 @@ from ifr_jax.training.dry_run import dry_run
 def test_costs_follow_loops_and_the_platform():
     def step(x, kernel):
         def part(total, _):
-            gradients = jax.grad(lambda *x: (convolve(*x) ** 2).sum(), (0, 1))(x, kernel)
+            gradients = jax.grad(lambda *x: (convolve(*x, Window(1, ((1, 1), (1, 1)))) ** 2).sum(), (0, 1))(x, kernel)
             return total + lax.psum(gradients[1], "d"), lax.all_gather(gradients[0], "d")
 
         return lax.scan(part, kernel, length=5)
@@ -36,6 +36,9 @@ def test_a_pod_of_256_holds_no_device_with_all_classes():
 def test_a_dry_run_checks_what_training_would(rendered, tiny_run):
     figures = dry_run(tiny_config(f"train.init_from={tiny_run}"), rendered / "data", "cuda", 4)
     assert figures["people"] == 11 and figures["faces_per_device"] == 2
+    # 4 maps of 8 x 8 x 16 keys, of 2 bytes. One search, despite the anchor loss: 15 bits of the value and 7 of the
+    # position, at 3 a pass, and a pass to write each's keys.
+    assert figures["lmf_bytes"] == (4 * 8 * 8 * 16 * 2) * (5 + 3 + 2)
     for overrides, message in (
         (["train.batch_size=36"], "fewer than one batch"),
         (["train.accumulate=4"], "multiple of 16"),

@@ -1,3 +1,6 @@
+import contextlib
+import re
+
 import equations
 import jax
 import jax.numpy as jnp
@@ -5,6 +8,7 @@ import numpy as np
 import pytest
 from equations import wave
 from numpy.testing import assert_allclose, assert_array_equal
+from platforms import as_accelerator
 
 from ifr_jax import losses
 from ifr_jax.geometry.anchors import anchor_points
@@ -20,13 +24,10 @@ def normal(shape, seed=0):
 
 
 @pytest.fixture(params=["cpu", "accelerator"])
-def platform(request, monkeypatch):
+def platform(request):
     """Runs the test on this CPU by each platform's route."""
-    if request.param == "accelerator":
-        monkeypatch.setattr(jax.lax, "platform_dependent", lambda *x, cpu, default: default(*x))
-    jax.clear_caches()
-    yield
-    jax.clear_caches()
+    with as_accelerator() if request.param == "accelerator" else contextlib.nullcontext():
+        yield
 
 
 def test_worked_values():
@@ -71,7 +72,7 @@ def test_ties_keep_exactly_the_earliest(dtype, platform):
     assert_array_equal(gradient != 0, expected != 0)
 
 
-def test_lmf_takes_a_traced_count():
+def test_lmf_takes_a_traced_count(platform):
     psi, filtered = normal((2, 5, 5, 3)), jax.jit(losses.lmf)
     for keep in range(1, 28):
         assert_array_equal(filtered(psi, keep), equations.lmf(psi, keep))
@@ -95,6 +96,25 @@ def test_bfloat16_maps_accumulate_in_float32(platform):
     assert embeddings.dtype == response.dtype == jnp.float32
     assert_allclose(embeddings, kept.mean((1, 2)), rtol=1e-6)
     assert_allclose(response, equations.sad_response(kept), rtol=2e-3)
+
+
+def products(function, *arguments):
+    """The precision and the factors' types of each matrix product that a GPU would run."""
+    text = jax.jit(function).trace(*arguments).lower(lowering_platforms=("cuda",)).as_text()
+    return re.findall(r"dot_general.*precision = \[(\w+).*: \(tensor<[\dx]+(\w+)>, tensor<[\dx]+(\w+)>", text)
+
+
+def test_products_keep_their_factors_type_on_an_accelerator():
+    def total(psi):
+        logits = class_logits(ClassifierConfig(kind="arcface"), psi[0, 0], psi[0, 1], np.eye(6, dtype=bool))
+        return losses.pool_and_decorrelate(psi, 3)[1] + losses.sad_filter_loss(psi) + logits.sum()
+
+    psi = jnp.ones((2, 6, 6, 4))
+    assert set(products(jax.grad(total), psi)) == {("HIGHEST", "f32", "f32")}
+    halved = products(jax.value_and_grad(losses.sad_response_loss), psi.astype(jnp.bfloat16))
+    assert [found[1:] for found in halved if found[0] != "HIGHEST"] == [("bf16", "bf16")] * 2  # forwards and backwards
+    with jax.default_matmul_precision("tensorfloat32"):
+        assert set(products(losses.sad_filter_loss, psi)) == {("HIGH", "f32", "f32")}
 
 
 def test_everything_maps_over_a_leading_axis():

@@ -7,6 +7,7 @@ import numpy as np
 import optax
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from platforms import as_accelerator, devices
 from tiny import tiny_config
 
 from ifr_jax.data.prepared import open_prepared
@@ -29,7 +30,7 @@ def data(rendered):
 
 def on_devices(config, data, count, dtype="float32"):
     task = Task(config, build_network(config.model), triangulate(data.template), len(data.people), jnp.dtype(dtype))
-    return Parallel(task, jax.devices()[:count])
+    return Parallel(task, devices(count))
 
 
 def test_one_device_and_four_take_the_same_step(data):
@@ -49,6 +50,30 @@ def test_one_device_and_four_take_the_same_step(data):
     terms = outcomes[0][0]
     diversity = terms["sad_filter"] + terms["sad_response"] + 0.1 * terms["fad"] + 0.1 * terms["anchor"]
     assert_allclose(terms["loss"], 2 * (terms["identity"] + terms["identity_occluded"]) + diversity, rtol=1e-5)
+
+
+def test_an_accelerators_step_is_the_cpus_in_both_dtypes(data):
+    """With what the large presets use. The CPU's has one device with four groups; the others have a group on each."""
+    large = ["classifier={kind: arcface, dropout: 0}", "train.norm_group=2", "optimizer={kind: sgd, clip_norm: 5}"]
+    config = tiny_config(*large, "curriculum.baseline_steps=0")
+
+    def outcome(count, dtype):
+        parallel = on_devices(config, data, count, dtype)
+        batch = parallel.put_batch(data.read(range(0, 32, 4)))
+        state, metrics = parallel.step(Phase.FULL)(parallel.initial_state(), batch)
+        for leaf in jax.tree.leaves(state.batch_stats):
+            assert all(np.array_equal(shard.data, leaf) for shard in leaf.addressable_shards)
+        parts = state.batch_stats, optax.tree.get(state.optimizer, "trace")["network"]
+        return jax.tree.map(float, metrics), *(np.hstack(list(map(np.ravel, jax.tree.leaves(part)))) for part in parts)
+
+    terms, statistics, gradient = outcome(1, "float32")
+    with as_accelerator():
+        found = [outcome(4, dtype) for dtype in ("float32", "bfloat16")]
+    for (its_terms, its_statistics, its_gradient), near, rough in zip(found, (1e-4, 0.05), (1e-3, 0.5), strict=True):
+        assert its_terms == pytest.approx(terms, rel=near)
+        assert np.linalg.norm(its_statistics - statistics) < near / 10 * np.linalg.norm(statistics)
+        assert np.linalg.norm(its_gradient - gradient) < rough * np.linalg.norm(gradient)  # LMF keeps a few others
+    assert found[1][0]["loss"] != found[0][0]["loss"]
 
 
 def test_accumulating_on_four_devices_averages_the_parts_on_one(data):
@@ -98,7 +123,10 @@ def test_the_papers_step_lowers_for_accelerators_without_cpu_tricks(data, platfo
     text = exported.mlir_module()
     assert not re.search(r"stablehlo\.sort|top_k|TopK", text)
     assert text.count("stablehlo.convolution") >= 3 * 15 - 1
-    assert text.count("stablehlo.while") <= 6  # the bisections and the random numbers, but no loop over faces
+    assert text.count("stablehlo.while") <= 6  # LMF's searches and the random numbers, but no loop over faces
+    assert not re.search(r"stablehlo\.gather.*x112x112x3x", text)
+    layers = [line for line in text.splitlines() if "stablehlo.convolution" in line]
+    assert all(("HIGHEST" in line) == (dtype == "float32") for line in layers)
 
 
 def test_the_curriculum_shrinks_the_count_geometrically():
@@ -122,7 +150,7 @@ def test_schedules():
 def test_every_objectives_state_is_saved_in_shards_and_restored_on_other_devices(data, tmp_path):
     config = tiny_config("classifier.kind=adaface", "metric={centre: 1, ring: 1}", "train.batch_size=12")
     task, run = build_task(config, data.template, 100_003), Run(tmp_path)
-    four, three = (Parallel(task, jax.devices()[:count]) for count in (4, 3))
+    four, three = (Parallel(task, devices(count)) for count in (4, 3))
     state = four.initial_state()
     state = state._replace(memory={"centres": 2 * state.params["classes"], "lengths": state.memory["lengths"] + 3})
     with CheckpointWriter(run, 2) as writer:

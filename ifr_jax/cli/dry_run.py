@@ -12,6 +12,7 @@ The step lowers for {devices} x {platform}, in {dtype}, with {faces_per_device} 
 For each device and step:
   memory      about {memory:.2f} GB, of which {state:.2f} GB is weights and optimiser state
   arithmetic  {gigaflops:,.1f} GFLOP
+  LMF         {lmf:,.1f} MB moved, in its passes over the maps
   traffic     {megabytes:,.1f} MB sent, in {collectives} collectives
 The memory is the CPU compiler's plan of this program, and likely on the high side."""
 
@@ -39,4 +40,5 @@ def dry_run(
     figures = dry_run.dry_run(load_config(config, overrides or ()), source, platform, devices)
     rounded = {"memory": figures["memory_bytes"] / 1e9, "state": figures["state_bytes"] / 1e9}
     rounded |= {"gigaflops": figures["flops"] / 1e9, "megabytes": figures["bytes_sent"] / 1e6}
+    rounded["lmf"] = figures["lmf_bytes"] / 1e6
     show(figures, _SUMMARY.format(**figures, **rounded), as_json)

@@ -1,10 +1,10 @@
 """Batch norm and its activation as one function, whose gradient takes two passes over the maps and stores none."""
 
-import functools
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from ifr_jax.kernels.precision import widen
@@ -20,6 +20,13 @@ class Learned(NamedTuple):
     scale: jax.Array
     bias: jax.Array
     slope: jax.Array | None = None  # of a PReLU below zero, if one follows
+
+
+class Groups(NamedTuple):
+    """Runs of faces of the global batch. A device has its faces, then any twins, which join their faces' groups."""
+
+    size: int  # faces in a group
+    faces: int  # on each device; one of the two is a multiple of the other
 
 
 def normalise(x: jax.Array, mean: jax.Array, variance: jax.Array, learned: Learned, elu: bool) -> jax.Array:
@@ -44,51 +51,83 @@ def _affine(x: jax.Array, mean: jax.Array, variance: jax.Array, learned: Learned
     return (widen(x) - mean) * (learned.scale * lax.rsqrt(variance + EPSILON)) + learned.bias
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(2, 3))
-def normalise_batch(x: jax.Array, learned: Learned, elu: bool, axis_name: str | None) -> Normalised:
-    """`normalise` by the statistics of the batch on all devices, then that mean and variance (no gradient)."""
+def normalise_batch(
+    x: jax.Array, learned: Learned, elu: bool, axis_name: str | None, groups: Groups | None, reverse_only: bool
+) -> Normalised:
+    """`normalise` by the statistics of the batch on all devices, or of each of the `groups`.
+
+    Then come that mean and variance, averaged over this device's groups. With `reverse_only` they have no gradient,
+    and the maps' is written by hand.
+    """
+    function = _with_gradients if reverse_only else _by_statistics
+    if groups is None:
+        return function(x, learned, elu, _Sharing(axis_name))
+    if groups.size >= groups.faces:
+        devices = groups.size // groups.faces
+        return function(x, learned, elu, _Sharing(axis_name if devices > 1 else None, devices))
+    apart = x.reshape(len(x) // groups.faces, groups.faces // groups.size, -1, x.shape[-1])
+    y, mean, variance = function(apart, learned, elu, _Sharing(None, apart=True))
+    return y.reshape(x.shape), mean.mean((0, 1)), variance.mean((0, 1))
+
+
+class _Sharing(NamedTuple):
+    """What statistics are taken over."""
+
+    axis_name: str | None
+    devices: int | None = None  # so many in a row, or all
+    apart: bool = False  # the maps are (branches, groups, positions, channels), and each group has its own
+
+    def mean(self, x: jax.Array) -> jax.Array:
+        """Of each channel, on this device."""
+        return x.mean((0, 2))[:, None] if self.apart else x.mean(tuple(range(x.ndim - 1)))
+
+    def total(self, means: jax.Array, x: jax.Array) -> jax.Array:
+        """Each channel's sum over all of this device's `x`, from its `means`."""
+        return (means.mean((0, 1)) if self.apart else means) * (x.size // x.shape[-1])
+
+    def over_devices(self, *means: jax.Array) -> jax.Array:
+        """Stacked, so that a layer costs one collective."""
+        stacked = jnp.stack(means)
+        if self.axis_name is None:
+            return stacked
+        rows = np.arange(lax.axis_size(self.axis_name)).reshape(-1, self.devices).tolist() if self.devices else None
+        return lax.pmean(stacked, self.axis_name, axis_index_groups=rows)
+
+
+def _by_statistics(x: jax.Array, learned: Learned, elu: bool, sharing: _Sharing) -> Normalised:
     wide = widen(x)
-    mean, mean_square = _over_devices((_channel_mean(wide), _channel_mean(jnp.square(wide))), axis_name)
+    mean, mean_square = sharing.over_devices(sharing.mean(wide), sharing.mean(jnp.square(wide)))
     variance = jnp.maximum(mean_square - jnp.square(mean), 0)
     return normalise(x, mean, variance, learned, elu), mean, variance
 
 
-def _forward(x: jax.Array, learned: Learned, elu: bool, axis_name: str | None) -> tuple[Normalised, tuple]:
-    result = normalise_batch(x, learned, elu, axis_name)
+def _forward(x: jax.Array, learned: Learned, elu: bool, sharing: _Sharing) -> tuple[Normalised, tuple]:
+    result = _with_gradients(x, learned, elu, sharing)
     return result, (x, learned, *result)
 
 
-def _backward(elu: bool, axis_name: str | None, saved: tuple, cotangents: Normalised) -> tuple[jax.Array, Learned]:
+def _backward(elu: bool, sharing: _Sharing, saved: tuple, cotangents: Normalised) -> tuple[jax.Array, Learned]:
     x, learned, y, mean, variance = saved
-    dy, dslope, count = widen(cotangents[0]), None, x.size // x.shape[-1]
+    dy, dslope = widen(cotangents[0]), None
     if elu:
         dy *= jnp.minimum(widen(y), 0) + 1
     gain = lax.rsqrt(variance + EPSILON)
 
     def affine_gradients(dy: jax.Array) -> tuple[jax.Array, jax.Array]:
-        dbias = _channel_mean(dy)
-        return (_channel_mean(dy * widen(x)) - mean * dbias) * gain, dbias
+        dbias = sharing.mean(dy)
+        return (sharing.mean(dy * widen(x)) - mean * dbias) * gain, dbias
 
     dscale, dbias = affine_gradients(dy)
     if learned.slope is not None:
         # A PReLU adds slope - 1 times its input's negative part. `y` cannot tell which that is: slopes have a sign.
         below, excess = jnp.where(_affine(x, mean, variance, learned) > 0, 0, dy), learned.slope - 1
         dscale_below, dbias_below = affine_gradients(below)
-        dslope = (learned.scale * dscale_below + learned.bias * dbias_below) * count
+        dslope = sharing.total(learned.scale * dscale_below + learned.bias * dbias_below, x)
         dy, dscale, dbias = dy + excess * below, dscale + excess * dscale_below, dbias + excess * dbias_below
-    offset, trend = _over_devices((dbias, dscale), axis_name)
+    offset, trend = sharing.over_devices(dbias, dscale)
     dx = (dy - offset - (widen(x) - mean) * (gain * trend)) * (gain * learned.scale)
-    return dx.astype(x.dtype), Learned(dscale * count, dbias * count, dslope)
+    return dx.astype(x.dtype), Learned(sharing.total(dscale, x), sharing.total(dbias, x), dslope)
 
 
-normalise_batch.defvjp(_forward, _backward)
-
-
-def _channel_mean(x: jax.Array) -> jax.Array:
-    return x.mean(tuple(range(x.ndim - 1)))
-
-
-def _over_devices(means: tuple[jax.Array, jax.Array], axis_name: str | None) -> jax.Array:
-    """Stacked, so that a layer costs one collective."""
-    stacked = jnp.stack(means)
-    return stacked if axis_name is None else lax.pmean(stacked, axis_name)
+_with_gradients = jax.custom_vjp(_by_statistics, nondiff_argnums=(2, 3))
+_with_gradients.defvjp(_forward, _backward)

@@ -1,7 +1,8 @@
 """The largest magnitudes of each map, found without a sort.
 
-The bits of a float's magnitude order like an integer. A bisection over them finds the `keep`-th largest in
-one counting pass a bit, and works on 16 bits at a time, which doubles the lanes of each vector instruction.
+The bits of a float's magnitude order like an integer. A search over them finds the `keep`-th largest by
+counting, and works on 16 bits at a time, which doubles the lanes of each vector instruction. A CPU has the maps in
+cache, and settles one bit in a pass. An accelerator's passes go to memory, so it settles three in each.
 """
 
 import functools
@@ -15,8 +16,11 @@ from ifr_jax.kernels.chunks import map_chunks
 
 CACHED_RESPONSES = 150_000  # so many responses, with their keys, stay in a core's cache
 MAX_POSITIONS = 2**15 - 1  # ranks of up to twice this fit 16 bits
+SEARCH_SCOPE = "lmf_search"  # names the loops, so that a dry run can count their passes
+_BITS_A_PASS = 3  # 7 counts: about the arithmetic that an accelerator does in the time that it reads a key
 
-Count = Callable[[jax.Array, jax.Array], jax.Array]  # how many keys of each map reach a threshold
+# Of keys (..., P, K) of so many bits: the highest threshold (..., 1, K) that `keep` of each map's keys reach.
+Search = Callable[[jax.Array, int, int | jax.Array], jax.Array]
 
 
 def largest_mask(maps: jax.Array, keep: int | jax.Array) -> jax.Array:
@@ -25,15 +29,15 @@ def largest_mask(maps: jax.Array, keep: int | jax.Array) -> jax.Array:
     return lax.platform_dependent(
         maps,
         cpu=lambda maps: map_chunks(
-            lambda chunk: _mask(chunk, keep, _count_by_slices), maps, CACHED_RESPONSES / maps[0].size
+            lambda chunk: _mask(chunk, keep, _bit_by_bit), maps, CACHED_RESPONSES / maps[0].size
         ),
-        default=lambda maps: _mask(maps, keep, _count_at_once),
+        default=lambda maps: _mask(maps, keep, _digit_by_digit),
     )
 
 
 def largest_positions(maps: jax.Array, keep: int) -> tuple[jax.Array, jax.Array]:
     """The positions (keep, K) that `largest_mask` marks in one face's `maps` (P, K), and that mask."""
-    above, tied = _compare(maps, keep, _count_by_slices)
+    above, tied = _compare(maps, keep, _bit_by_bit)
     size = len(maps)
     earliness = _earliness(size)
     ranks = jnp.where(above, earliness + size, jnp.where(tied, earliness, 0))
@@ -47,10 +51,10 @@ def largest_positions(maps: jax.Array, keep: int) -> tuple[jax.Array, jax.Array]
     return jnp.where(found > size, 2 * size, size) - found, ranks >= last
 
 
-def _mask(maps: jax.Array, keep: int | jax.Array, count: Count) -> jax.Array:
+def _mask(maps: jax.Array, keep: int | jax.Array, search: Search) -> jax.Array:
     size = maps.shape[-2]
-    above, tied = _compare(maps, keep, count)
-    above, tied = _refine(above, tied, _earliness(size), size.bit_length(), keep, count)
+    above, tied = _compare(maps, keep, search)
+    above, tied = _refine(above, tied, _earliness(size), size.bit_length(), keep, search)
     return above | tied
 
 
@@ -58,37 +62,52 @@ def _earliness(size: int) -> jax.Array:
     return jnp.arange(size, 0, -1, dtype=jnp.uint16 if size <= MAX_POSITIONS else jnp.uint32)[:, None]
 
 
-def _compare(maps: jax.Array, keep: int | jax.Array, count: Count) -> tuple[jax.Array, jax.Array]:
+def _compare(maps: jax.Array, keep: int | jax.Array, search: Search) -> tuple[jax.Array, jax.Array]:
     """Which magnitudes lie above the `keep`-th largest, and which equal it."""
     width = jnp.finfo(maps.dtype).bits
     bits = lax.bitcast_convert_type(jnp.abs(maps), jnp.dtype(f"uint{width}"))
     above, tied = jnp.zeros(maps.shape, bool), jnp.ones(maps.shape, bool)
     for shift in range(width - 16, -1, -16):
         digit = (bits >> shift).astype(jnp.uint16).astype(_earliness(maps.shape[-2]).dtype)
-        above, tied = _refine(above, tied, digit, min(16, width - 1 - shift), keep, count)
+        above, tied = _refine(above, tied, digit, min(16, width - 1 - shift), keep, search)
     return above, tied
 
 
 def _refine(
-    above: jax.Array, tied: jax.Array, digit: jax.Array, bits: int, keep: int | jax.Array, count: Count
+    above: jax.Array, tied: jax.Array, digit: jax.Array, bits: int, keep: int | jax.Array, search: Search
 ) -> tuple[jax.Array, jax.Array]:
     """Splits the `tied` by their next `digit`, at the highest threshold that still leaves `keep`."""
     keys = jnp.where(above, jnp.asarray(2**bits - 1, digit.dtype), jnp.where(tied, digit, 0))
-
-    def try_bit(index: jax.Array, threshold: jax.Array) -> jax.Array:
-        higher = threshold | (1 << (bits - 1 - index)).astype(keys.dtype)
-        return jnp.where(count(keys, higher) >= keep, higher, threshold)
-
-    threshold = lax.fori_loop(0, bits, try_bit, jnp.zeros_like(keys[..., :1, :]))
+    with jax.named_scope(SEARCH_SCOPE):
+        threshold = search(keys, bits, keep)
     return above | (tied & (digit > threshold)), tied & (digit == threshold)
 
 
-def _count_at_once(keys: jax.Array, least: jax.Array) -> jax.Array:
-    return (keys >= least).sum(-2, jnp.int32, keepdims=True)
+def _bit_by_bit(keys: jax.Array, bits: int, keep: int | jax.Array) -> jax.Array:
+    def try_bit(index: jax.Array, threshold: jax.Array) -> jax.Array:
+        higher = threshold | (1 << (bits - 1 - index)).astype(keys.dtype)
+        count = _fold(lax.add, [(piece >= higher).astype(keys.dtype) for piece in _slices(keys)])
+        return jnp.where(count >= keep, higher, threshold)
+
+    return lax.fori_loop(0, bits, try_bit, jnp.zeros_like(keys[..., :1, :]))
 
 
-def _count_by_slices(keys: jax.Array, least: jax.Array) -> jax.Array:
-    return _fold(lax.add, [(piece >= least).astype(keys.dtype) for piece in _slices(keys)])
+def _digit_by_digit(keys: jax.Array, bits: int, keep: int | jax.Array) -> jax.Array:
+    passes = -(-bits // _BITS_A_PASS)
+
+    def try_digits(index: jax.Array, threshold: jax.Array) -> jax.Array:
+        place = 1 << (_BITS_A_PASS * (passes - 1 - index)).astype(jnp.int32)
+        excess = keys.astype(jnp.int32) - threshold
+        reached = [(excess >= digit * place).astype(jnp.int32) for digit in range(1, 2**_BITS_A_PASS)]
+        # One reduction with several results, so that the keys are read once.
+        counts = lax.reduce(reached, [jnp.int32(0)] * len(reached), _add_each, [keys.ndim - 2])
+        return threshold + place * (jnp.stack(counts, -2) >= keep).sum(-2, jnp.int32, keepdims=True)
+
+    return lax.fori_loop(0, passes, try_digits, jnp.zeros_like(keys[..., :1, :], jnp.int32)).astype(keys.dtype)
+
+
+def _add_each(left: list[jax.Array], right: list[jax.Array]) -> list[jax.Array]:
+    return list(map(lax.add, left, right))
 
 
 def _slices(x: jax.Array) -> list[jax.Array]:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 from pydantic import Field, model_validator
 
-from ifr_jax.kernels.precision import inverse_length, unit, widen
+from ifr_jax.kernels.precision import inverse_length, products_in, unit, widen
 from ifr_jax.losses import margins
 from ifr_jax.schema import Section
 
@@ -70,6 +70,7 @@ class ClassifierConfig(Section):
         return filters + self.has_bias
 
 
+@products_in(jnp.float32)
 def class_logits(
     config: ClassifierConfig,
     embeddings: jax.Array,
@@ -92,14 +93,19 @@ def class_logits(
     features = config.scale * unit(embeddings) if config.angular else widen(embeddings)
     if config.has_bias:
         return features @ rows[:, :-1].T + rows[:, -1]
-    # Dividing the products is cheaper than normalising the many rows. A product repeats the lengths for each face,
-    # because on a CPU XLA fuses the gradient of a broadcast into a kernel as slow as the logits themselves.
-    inverse_rows = jnp.matmul(jnp.ones((len(embeddings), 1)), inverse_length(rows).T, precision="highest")
+    inverse_rows = _repeat(inverse_length(rows).T, len(embeddings))  # cheaper than normalising the many rows
     cosines = unit(embeddings) @ rows.T * inverse_rows
     judged = embeddings if judged is None else judged
     target = _with_margin(config, jnp.where(is_target, cosines, 0).sum(1), judged, step, lengths)
     feature_lengths = config.scale if config.angular else 1 / inverse_length(features)
     return jnp.where(is_target, target[:, None], cosines) * feature_lengths / (1 if config.unit_rows else inverse_rows)
+
+
+def _repeat(row: jax.Array, count: int) -> jax.Array:
+    """On a CPU by a product, because XLA fuses the gradient of a broadcast into a kernel as slow as the logits."""
+    return lax.platform_dependent(
+        row, cpu=lambda row: jnp.ones((count, 1), row.dtype) @ row, default=lambda row: row.repeat(count, 0)
+    )
 
 
 def _with_margin(

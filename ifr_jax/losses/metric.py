@@ -45,12 +45,21 @@ def triplet_loss(embeddings: jax.Array, labels: jax.Array, margin: float = 0.2) 
     >>> float(triplet_loss(embeddings, jnp.array([7, 7, 8]), margin=1.0))  # the mean of 0 and 1
     0.5
     """
-    squares, (positive, negative) = squared_distances(unit(embeddings)), pair_masks(labels)
+    return triplet_share(embeddings, labels, margin, 0, len(labels))
+
+
+def triplet_share(
+    embeddings: jax.Array, labels: jax.Array, margin: float, first: int | jax.Array, count: int
+) -> jax.Array:
+    """What `count` anchors from the `first` add to `triplet_loss`, so that each device can mine for its own faces."""
+    faces, masks = unit(embeddings), pair_masks(labels)
+    anchors, positive, negative = (lax.dynamic_slice_in_dim(x, first, count) for x in (faces, *masks))
+    squares = squared_distances(anchors, faces) if count < len(faces) else squared_distances(faces)
     # A binary search among each anchor's sorted negatives stands in for the N^3 comparisons.
     ranked = jnp.sort(jnp.where(negative, squares, jnp.inf))
     beyond = jax.vmap(lambda row, queries: jnp.searchsorted(row, queries, side="right"))(ranked, squares)
     semi_hard = jnp.take_along_axis(ranked, jnp.minimum(beyond, negative.sum(1, keepdims=True) - 1), 1)
-    return mean_where(relu(squares - semi_hard + margin), positive)
+    return jnp.where(positive, relu(squares - semi_hard + margin), 0).sum() / jnp.maximum(masks[0].sum(), 1)
 
 
 def marginal_loss(embeddings: jax.Array, labels: jax.Array, threshold: float = 1.2, margin: float = 0.3) -> jax.Array:

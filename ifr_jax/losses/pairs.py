@@ -6,12 +6,12 @@ import jax.numpy as jnp
 from ifr_jax.kernels.precision import TINY, widen
 
 
-def squared_distances(x: jax.Array) -> jax.Array:
-    """Between all rows of `x` (N, K)."""
+def squared_distances(x: jax.Array, y: jax.Array | None = None) -> jax.Array:
+    """From each row of `x` (N, K) to each of `y`, or of `x` itself."""
     # Distances are small differences of these products, so an accelerator must not round them.
-    products = jnp.matmul(widen(x), widen(x).T, precision="highest")
-    squares = jnp.diagonal(products)
-    return jnp.maximum(squares[:, None] + squares - 2 * products, 0)
+    products = jnp.matmul(widen(x), widen(x if y is None else y).T, precision="highest")
+    rows, columns = (jnp.diagonal(products),) * 2 if y is None else (squared_length(x), squared_length(y))
+    return jnp.maximum(rows[:, None] + columns - 2 * products, 0)
 
 
 def squared_length(x: jax.Array) -> jax.Array:

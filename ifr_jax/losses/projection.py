@@ -13,7 +13,7 @@ import optax
 from jax import lax
 from pydantic import Field
 
-from ifr_jax.kernels.precision import unit, widen
+from ifr_jax.kernels.precision import products_in, unit, widen
 from ifr_jax.losses.pairs import squared_length
 from ifr_jax.schema import Section
 
@@ -51,12 +51,14 @@ def tse_loss(anchor: jax.Array, positive: jax.Array, negative: jax.Array, margin
     return jax.nn.relu(squared_length(widen(anchor) - positive) - squared_length(widen(anchor) - negative) + margin)
 
 
+@products_in(jnp.float32)
 def principal_axes(embeddings: jax.Array, size: int) -> jax.Array:
     """The `size` directions (K, size) that hold most of the embeddings. `W` is linear, so no mean is taken away."""
     return jnp.linalg.eigh(embeddings.T @ embeddings)[1][:, ::-1][:, :size]
 
 
 @functools.partial(jax.jit, static_argnames=("loss", "size", "steps", "negatives"))
+@products_in(jnp.float32)
 def fit_projection(
     loss: TripletLoss,
     key: jax.Array,

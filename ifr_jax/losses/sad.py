@@ -7,11 +7,13 @@ import jax
 import jax.numpy as jnp
 
 from ifr_jax.kernels import sparse_response
-from ifr_jax.kernels.precision import unit, widen
+from ifr_jax.kernels.precision import products_in, unit, widen
 from ifr_jax.kernels.sparse_response import Pooled
 from ifr_jax.losses.magnitude import lmf, pool
 
 _SILENT = 1e-18  # a map with less energy counts as zero; float32 still holds the square of its inverse
+
+Filtered = tuple[Pooled, jax.Array | None]
 
 
 @jax.jit
@@ -70,22 +72,28 @@ def pool_and_decorrelate(psi: jax.Array, keep: int | jax.Array = 24, sigma: floa
     >>> embeddings.tolist(), round(float(loss), 4)
     ([[0.125, 0.125]], 1.0)
     """
-    return _by_platform(psi, keep, sigma) if sparse_response.suits(psi, keep) else _plainly(psi, keep, sigma)
+    return filter_and_pool(psi, keep, sigma, with_maps=False)[0]
 
 
-def _plainly(psi: jax.Array, keep: int | jax.Array, sigma: float) -> Pooled:
+def filter_and_pool(psi: jax.Array, keep: int | jax.Array, sigma: float, with_maps: bool) -> Filtered:
+    """`pool_and_decorrelate`, and if asked `lmf(psi, keep)`, for which an accelerator then need not select again."""
+    return (_by_platform if sparse_response.suits(psi, keep) else _plainly)(psi, keep, sigma, with_maps)
+
+
+def _plainly(psi: jax.Array, keep: int | jax.Array, sigma: float, with_maps: bool) -> Filtered:
     kept = lmf(psi, keep)
-    return pool(kept), sad_response_loss(kept, sigma)
+    return (pool(kept), sad_response_loss(kept, sigma)), kept if with_maps else None
 
 
-@functools.partial(jax.jit, static_argnums=1)
-def _by_platform(psi: jax.Array, keep: int, sigma: float) -> Pooled:
+@functools.partial(jax.jit, static_argnums=(1, 3))
+def _by_platform(psi: jax.Array, keep: int, sigma: float, with_maps: bool) -> Filtered:
     taps = gaussian_taps(sigma, widen(psi).dtype)
-    return jax.lax.platform_dependent(
-        psi,
-        cpu=lambda psi: sparse_response.pool_sparsely(psi, taps, keep, mean_squared_cosine),
-        default=lambda psi: _plainly(psi, keep, sigma),
-    )
+
+    def sparsely(psi: jax.Array) -> Filtered:
+        pooled = sparse_response.pool_sparsely(psi, taps, keep, mean_squared_cosine)
+        return pooled, lmf(psi, keep) if with_maps else None
+
+    return jax.lax.platform_dependent(psi, cpu=sparsely, default=lambda psi: _plainly(psi, keep, sigma, with_maps))
 
 
 def gaussian_taps(sigma: float | jax.Array, dtype: jnp.dtype) -> jax.Array:
@@ -109,17 +117,19 @@ def _pairs(gram: jax.Array) -> int:
     return max(gram.shape[-1] * (gram.shape[-1] - 1), 1)
 
 
-def _inner(a: jax.Array, b: jax.Array) -> jax.Array:
-    return jnp.einsum("...pi,...pj->...ij", a, b, preferred_element_type=jnp.promote_types(a.dtype, "float32"))
+def _inner(a: jax.Array, b: jax.Array, result: jnp.dtype) -> jax.Array:
+    with products_in(a.dtype):
+        return jnp.einsum("...pi,...pj->...ij", a, b, preferred_element_type=result)
 
 
 @jax.custom_jvp
 def _gram(columns: jax.Array) -> jax.Array:
-    return _inner(columns, columns)
+    return _inner(columns, columns, jnp.promote_types(columns.dtype, jnp.float32))
 
 
 @_gram.defjvp
 def _gram_jvp(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> tuple[jax.Array, jax.Array]:
-    # By symmetry the derivative needs one matrix product, where autodiff would take two.
-    half = _inner(primals[0], tangents[0])
+    # By symmetry the derivative needs one matrix product, where autodiff would take two. Its result has the maps'
+    # type, so that in the backward pass both factors have.
+    half = widen(_inner(primals[0], tangents[0], primals[0].dtype))
     return _gram(primals[0]), half + half.mT

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from ifr_jax.kernels.convolution import Window, convolve
-from ifr_jax.kernels.normalisation import Learned, normalise, normalise_batch
+from ifr_jax.kernels.normalisation import Groups, Learned, normalise, normalise_batch
 
 _MOMENTUM = 0.9
 
@@ -22,6 +22,7 @@ class Mode:
     remat: bool = False  # recompute activations in the backward pass instead of storing them
     frozen: bool = False  # the backbone runs as in inference
     reverse_only: bool = False  # gradients written by hand: faster, but `jax.jvp` cannot take them
+    groups: Groups | None = None  # batch statistics are each group's own
 
 
 class Conv(nn.Module):
@@ -40,7 +41,7 @@ class Conv(nn.Module):
 
 
 class BatchNorm(nn.Module):
-    """Batch norm over the global batch, optionally fused with an ELU or a PReLU."""
+    """Batch norm over the global batch or each of `mode.groups`, optionally fused with an ELU or a PReLU."""
 
     elu: bool = False
     prelu: bool = False
@@ -57,9 +58,7 @@ class BatchNorm(nn.Module):
         running_variance = self.variable("batch_stats", "var", jnp.ones, channels)
         if not mode.train:
             return normalise(x, running_mean.value, running_variance.value, learned, self.elu)
-        y, mean, variance = (normalise_batch if mode.reverse_only else normalise_batch.fun)(
-            x, learned, self.elu, mode.axis_name
-        )
+        y, mean, variance = normalise_batch(x, learned, self.elu, mode.axis_name, mode.groups, mode.reverse_only)
         if not self.is_initializing():
             running_mean.value = _MOMENTUM * running_mean.value + (1 - _MOMENTUM) * mean
             running_variance.value = _MOMENTUM * running_variance.value + (1 - _MOMENTUM) * variance

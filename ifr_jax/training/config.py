@@ -40,6 +40,7 @@ class TrainConfig(Section):
     steps: int = Field(default=1000, ge=0, lt=2**31)
     batch_size: PositiveInt = 64  # faces of the global batch, without their twins
     accumulate: PositiveInt = 1  # parts of the batch that go through the network one after another
+    norm_group: int | None = Field(default=None, ge=2)  # faces that share batch statistics; null for all
     faces_per_person: PositiveInt = 1  # above 1, a batch is runs of so many faces of one person
     min_faces: PositiveInt = 1  # people with fewer are never shown
     held_out: float = Field(default=0.0, ge=0, le=0.5)  # the share of the people who are never shown, up to 1,000
@@ -51,6 +52,7 @@ class TrainConfig(Section):
     checkpoint_every: PositiveInt = 1000
     keep_checkpoints: int = Field(default=3, ge=2)
     workers: int = Field(default=0, ge=0, le=256)  # processes that read data; 0 for one thread
+    copy_data: bool = True  # data in a bucket is copied to each host's disk
     remat: bool = False
     validation: tuple[ValidationSet, ...] = ()  # benchmarks to measure at each checkpoint
 
@@ -74,11 +76,16 @@ class RunConfig(Section):
         return math.lcm(self.train.faces_per_person, 2 if self.occluder == "varied" else 1)
 
     @property
-    def device_multiple(self) -> int:
+    def least_share(self) -> int:
         """What a device's share of the batch must be a multiple of."""
         if self.train.accumulate > 1:
             return self.train.accumulate * self.neighbours
         return 2 if self.occluder == "varied" else 1
+
+    @property
+    def device_multiple(self) -> int:
+        """The same, if each device is to hold whole groups of `train.norm_group`."""
+        return math.lcm(self.least_share, self.train.accumulate * (self.train.norm_group or 1))
 
     @property
     def needs_names(self) -> bool:
@@ -111,6 +118,11 @@ class RunConfig(Section):
             )
         if self.metric.needs_pairs and self.train.faces_per_person == 1:
             raise ValueError("the `metric` terms chosen compare faces of one person: set train.faces_per_person=4")
+        if (group := self.train.norm_group) and self.train.batch_size % (group * self.train.accumulate):
+            raise ValueError(
+                f"train.batch_size is {self.train.batch_size}: make it a multiple of train.norm_group ({group}) times "
+                "train.accumulate, or set train.norm_group=null"
+            )
         if self.train.init_from and self.train.fork_from:
             raise ValueError("train.init_from and train.fork_from exclude each other: set one")
         return self
@@ -118,9 +130,10 @@ class RunConfig(Section):
 
 # Keys that leave the mathematics alone, and so may change when a run resumes.
 FREE_KEYS = frozenset(
-    f"train.{key}"
-    for key in ("steps", "log_every", "checkpoint_every", "keep_checkpoints", "workers", "remat", "validation")
-) | {f"projection.{key}" for key in ProjectionConfig.model_fields}
+    {f"train.{key}" for key in ("steps", "log_every", "checkpoint_every", "keep_checkpoints", "validation")}
+    | {"train.workers", "train.copy_data", "train.remat"}
+    | {f"projection.{key}" for key in ProjectionConfig.model_fields}
+)
 # Keys that the baseline phase does not depend on.
 LATER_KEYS = frozenset(
     {"model.keep", "occluder", "curriculum.ramp_steps", "train.fork_from", "train.init_from"}

@@ -76,7 +76,7 @@ def dry_run(
         "classifier_parameters": people * state.params["classes"].shape[-1] if config.loss.identity else 0,
         "state_bytes": state_bytes,
         "memory_bytes": state_bytes + _bytes(batch.images) // devices + plan.temp_size_in_bytes,
-        **{name: costs[name] for name in ("flops", "bytes_sent", "collectives")},
+        **{name: costs[name] for name in ("flops", "bytes_sent", "collectives", "lmf_bytes")},
     }
 
 

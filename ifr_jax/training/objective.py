@@ -34,6 +34,7 @@ class Forward(NamedTuple):
     step: jax.Array
     strength: jax.Array | None  # how far the curriculum has brought the method in; None in the baseline phase
     key: jax.Array  # random, and the same on every device
+    kept: jax.Array | None = None  # `psi` after LMF, under `loss.anchor`
 
 
 class Loss(NamedTuple):

@@ -1,5 +1,6 @@
 """One siamese step, as a pure function of one device's share. `parallel` maps it over the devices."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple, cast
 
@@ -12,14 +13,17 @@ from ifr_jax.data.batch import Batch
 from ifr_jax.geometry.anchors import anchor_points
 from ifr_jax.geometry.crop import to_cells
 from ifr_jax.geometry.mesh import to_face
-from ifr_jax.losses import lmf, pool_and_decorrelate, sad_response_loss
+from ifr_jax.kernels.normalisation import Groups
+from ifr_jax.kernels.precision import products_in
+from ifr_jax.losses import lmf, sad_response_loss
+from ifr_jax.losses.sad import filter_and_pool
 from ifr_jax.models.network import psi_kernel
 from ifr_jax.training.curriculum import Phase
 from ifr_jax.training.objective import AXIS, Forward, Loss, Terms, gather
 from ifr_jax.training.objectives.classifier import class_shard, sample_rows
 from ifr_jax.training.state import TrainState, network_variables
 from ifr_jax.training.task import Task
-from ifr_jax.training.update import descend, mean_over_devices, take_rows
+from ifr_jax.training.update import descend, mean_over_devices, shared_statistics, take_rows
 from ifr_jax.training.views import Views, draw_varied_views, draw_views
 
 
@@ -49,10 +53,12 @@ def train_step(task: Task, phase: Phase, state: TrainState, batch: Batch) -> tup
         return terms["loss"], (batch_stats, memory, terms)
 
     positions = lax.axis_index(AXIS) * len(batch.labels) + jnp.arange(len(batch.labels))
-    gradients, (batch_stats, memory, terms) = _in_parts(task, jax.grad(loss, has_aux=True))(
-        params, state.batch_stats, state.memory, Part(batch, positions, dropout_key)
-    )
+    with products_in(task.dtype):
+        gradients, (batch_stats, memory, terms) = _in_parts(task, jax.grad(loss, has_aux=True))(
+            params, state.batch_stats, state.memory, Part(batch, positions, dropout_key)
+        )
     gradients, terms = mean_over_devices(gradients), lax.pmean(terms, AXIS)
+    batch_stats = shared_statistics(state.batch_stats, batch_stats) if config.train.norm_group else batch_stats
     state, figures = descend(config.optimizer.for_batch(config.train.batch_size), state, gradients, rows)
     return state._replace(batch_stats=batch_stats, memory=memory), terms | figures
 
@@ -78,14 +84,17 @@ def _forward(
     """Both branches go through the network as one batch, so that they share its statistics."""
     model, keep, images = task.config.model, task.keep_in(phase, step), views.images.astype(task.dtype)
     rngs = {"dropout": jax.random.fold_in(part.key, part.positions[0])}  # for a user's backbone
-    arguments = (images, task.mode, keep) if model.parts else (images, task.mode)
+    weights, group = task.config.loss, task.config.train.norm_group
+    mode = dataclasses.replace(task.mode, groups=Groups(group, len(part.positions)) if group else None)
+    arguments = (images, mode, keep) if model.parts else (images, mode)
     outputs, updated = task.network.apply(variables, *arguments, mutable=["batch_stats"], rngs=rngs)
     if model.parts:
         psi, split = outputs
-        embeddings, response_loss = split.vectors.sum(1), sad_response_loss(lmf(psi, keep), task.config.loss.sigma)
+        kept: Any = lmf(psi, keep)
+        embeddings, response_loss = split.vectors.sum(1), sad_response_loss(kept, weights.sigma)
     else:
         psi, split = outputs, None
-        embeddings, response_loss = pool_and_decorrelate(psi, keep, task.config.loss.sigma)
+        (embeddings, response_loss), kept = filter_and_pool(psi, keep, weights.sigma, with_maps=bool(weights.anchor))
     branches = len(psi) // len(part.positions)
     clean, *occluded = map(gather, jnp.split(embeddings, branches))
     on_faces = jax.vmap(lambda landmarks: to_face(task.mesh, anchor_points(model.filters), landmarks))(views.landmarks)
@@ -107,6 +116,7 @@ def _forward(
         step=step,
         strength=None if phase is Phase.BASELINE else task.config.curriculum.strength(step),
         key=part.key,
+        kept=kept,
     )
     return forward, updated.get("batch_stats", {})
 

@@ -109,10 +109,16 @@ class Task:
         """Refuses what could not train on so many devices. Nothing compiles."""
         if (batch := self.config.train.batch_size) % devices:
             raise UserError(f"train.batch_size is {batch}: make it a multiple of the {devices} devices")
-        if batch % (whole := devices * self.config.device_multiple):
+        if batch % (whole := devices * self.config.least_share):
             raise UserError(
                 f"train.batch_size is {batch}: make it a multiple of {whole}, which is the {devices} devices times "
                 f"train.accumulate times the {self.config.neighbours} faces that stay together"
+            )
+        group, faces = self.config.train.norm_group, batch // devices // self.config.train.accumulate
+        if group and faces % group and group % faces:
+            raise UserError(
+                f"train.norm_group is {group}, and each of the {devices} devices takes {faces} faces at once: one must "
+                "be a multiple of the other. Change it, train.batch_size or the number of devices"
             )
         if self.classes < 2 and self.config.needs_names:
             raise UserError("the data holds only one person: prepare a folder with one folder for each person")

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import optax
 from jax import lax
+from jax.flatten_util import ravel_pytree
 
 from ifr_jax.training.objective import AXIS, Terms
 from ifr_jax.training.optimizer import OptimizerConfig, build_optimizer, rate_schedule
@@ -22,6 +23,12 @@ def mean_over_devices(gradients: dict) -> dict:
     # The collectives' transposes have already summed a class row's gradient over the devices' losses.
     shared = lax.pmean(map_state(gradients, lambda _: jnp.zeros(0), lambda gradient: gradient), AXIS)
     return map_state(gradients, lambda rows, _: rows / lax.axis_size(AXIS), lambda _, mean: mean, shared)
+
+
+def shared_statistics(before: dict, after: dict) -> dict:
+    """The running statistics, which each device has moved by its own groups of faces. All take one collective."""
+    old, (new, restore) = ravel_pytree(before)[0], ravel_pytree(after)
+    return restore(old + lax.pmean(new - old, AXIS))  # so frozen ones stay exactly as they are
 
 
 def descend(

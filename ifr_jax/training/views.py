@@ -9,7 +9,7 @@ from pydantic import Field
 
 from ifr_jax.data.batch import Batch
 from ifr_jax.geometry import twins
-from ifr_jax.geometry.crop import cell_centres, centre_corner, crop_face
+from ifr_jax.geometry.crop import cell_centres, centre_corner, crop_face, crop_stored_face
 from ifr_jax.geometry.mesh import Mesh, to_template
 from ifr_jax.geometry.occlusion import Occluder, covered, draw_fill, draw_rectangle
 from ifr_jax.geometry.parts import part_distances
@@ -55,7 +55,7 @@ def draw_views(
         draws = jax.random.uniform(jax.random.fold_in(face_key, position), (3,))
         corner = (draws[1:] * (FACE_SIZE - model.crop + 1)).astype(jnp.int32)
         image, landmarks = _mirror_if(draws[0] < 0.5, image, landmarks)
-        return crop_face(image, corner, model.crop, model.input_size), landmarks, corner
+        return crop_stored_face(image, corner, model.crop, model.input_size), landmarks, corner
 
     clean, landmarks, corners = jax.vmap(view)(jnp.asarray(batch.images), jnp.asarray(batch.landmarks), positions)
     if occluder is None:

@@ -28,8 +28,8 @@ class Diversity(Objective):
             terms["sad_filter"] = losses.sad_filter_loss(forward.kernel)
         if config.sad_response:
             terms["sad_response"] = forward.response_loss
-        if config.anchor:
-            terms["anchor"] = losses.anchor_loss(losses.lmf(forward.psi, forward.keep), forward.anchors)
+        if config.anchor and forward.kept is not None:
+            terms["anchor"] = losses.anchor_loss(forward.kept, forward.anchors)
         if fad := self._fad(forward):
             terms["fad"] = fad[0]
         if config.silence and forward.occluded is not None:

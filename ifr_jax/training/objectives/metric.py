@@ -10,6 +10,7 @@ from jax import lax
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 
 from ifr_jax import losses
+from ifr_jax.losses.metric import triplet_share
 from ifr_jax.losses.pairs import first_faces
 from ifr_jax.schema import Section
 from ifr_jax.training.objective import AXIS, Forward, Loss, Objective, Terms
@@ -86,7 +87,7 @@ def metric_terms(
         remembered["centres"] = table.at[rows].set(moved, mode="drop")
     terms: dict[str, Callable[[jax.Array], jax.Array]] = {
         "contrastive": lambda x: losses.contrastive_loss(x, labels, config.contrastive_near, config.contrastive_far),
-        "triplet": lambda x: losses.triplet_loss(x, labels, config.triplet_margin),
+        "triplet": lambda x: _own_triplets(x, labels, config.triplet_margin),
         "marginal": lambda x: losses.marginal_loss(x, labels, config.marginal_threshold, config.marginal_margin),
         "range": lambda x: losses.range_loss(x, labels, config.range_margin),
         "centre": lambda x: losses.centre_loss(x, centres),
@@ -95,3 +96,10 @@ def metric_terms(
     }
     stacked = jnp.stack(list(branches.values()))
     return {name: jax.vmap(terms[name])(stacked).sum() for name in TERMS if getattr(config, name)}, remembered
+
+
+def _own_triplets(embeddings: jax.Array, labels: jax.Array, margin: float) -> jax.Array:
+    """With this device's faces as the anchors. The mean over the devices is `triplet_loss`."""
+    devices = lax.axis_size(AXIS)
+    count = len(labels) // devices
+    return devices * triplet_share(embeddings, labels, margin, lax.axis_index(AXIS) * count, count)
