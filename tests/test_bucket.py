@@ -4,14 +4,17 @@ import collections
 import json
 import multiprocessing
 import os
+import shutil
 import sys
 import threading
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 
 import jax
 import pytest
 from tiny import losses, tiny_config
 
+from ifr_jax.data.local_copy import local_copy
 from ifr_jax.data.prepared import open_prepared
 from ifr_jax.errors import Outage, UserError
 from ifr_jax.runs.checkpoints import read_weights, saved_steps
@@ -85,6 +88,51 @@ def open_without_gcsfs(path):
         open_prepared(path)
 
 
+def copied(data, cache, free=None):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(cache))
+        if free is not None:
+            usage = shutil.disk_usage(cache)._replace(free=free)
+            patch.setattr(shutil, "disk_usage", lambda _: usage)
+        return Path(local_copy(open_prepared(data)).path)
+
+
+def read_in_place(data):
+    return open_prepared(data).read([0, 32]).images.tobytes()
+
+
+def test_data_is_copied_once_resumably_and_checked(bucket, client, rendered, tmp_path):
+    upload(bucket, rendered / "data", "copied")
+    (shard,) = (rendered / "data").glob("*.array_record-*")
+    name, content, arguments = f"copied/{shard.name}", shard.read_bytes(), (copied, "gs://faces/copied", tmp_path)
+    assert client(read_in_place, "gs://faces/copied") == read_in_place(rendered / "data")
+    with pytest.raises(UserError, match=r"no room .*XDG_CACHE_HOME.*train\.copy_data=false"):
+        client(*arguments, 1000)
+    bucket.put(name, content[:5000] + b"rotten" + content[5006:])
+    with pytest.raises(UserError, match="does not match its fingerprint"):
+        client(*arguments)
+    bucket.put(name, content)
+    bucket.failures[name] = [403] * 99
+    with pytest.raises(Outage, match="carries on the copy"):
+        client(*arguments)
+
+    bucket.failures.clear()
+    (folder,) = (path for path in (tmp_path / "ifr_jax/data").iterdir() if path.is_dir())
+    (folder / shard.name).write_bytes(content[:9000])
+    bucket.put(name, bytes(9000) + content[9000:])  # what is there already is not fetched again
+    assert client(*arguments) == folder and (folder / shard.name).read_bytes() == content
+    assert folder.stat().st_mode & 0o077 == 0
+    bucket.failures[name] = [403] * 99
+    assert client(*arguments, 0) == folder and len(bucket.failures.pop(name)) == 99
+
+
+def test_the_fingerprint_follows_from_the_records(rendered):
+    data = open_prepared(rendered / "data")
+    assert data.matches_fingerprint()
+    data.people[0] = "someone else"
+    assert not data.matches_fingerprint()
+
+
 def test_a_run_resumes_past_a_damaged_and_a_half_written_checkpoint(bucket, client, rendered, tiny_run):
     upload(bucket, rendered / "data", "data")
     upload(bucket, tiny_run, "run")
@@ -94,6 +142,7 @@ def test_a_run_resumes_past_a_damaged_and_a_half_written_checkpoint(bucket, clie
 
     client(train, tiny_config(), "gs://faces/data", "gs://faces/run")
 
+    assert list(Path(client(os.getenv, "XDG_CACHE_HOME")).glob("ifr_jax/data/*/faces.json"))
     assert client(losses, "gs://faces/run") == losses(tiny_run)
     assert client(steps_of, "gs://faces/run") == [2, 4, 6, 8]
     kept = [name for name, (_, content) in bucket.objects.items() if content == b"damaged"]

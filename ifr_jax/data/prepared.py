@@ -1,5 +1,7 @@
 """Reading what `prepare` wrote: a tfds data set in array_record form."""
 
+import hashlib
+import json
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -15,12 +17,14 @@ from ifr_jax.data.manifest import Manifest
 from ifr_jax.errors import Outage, UserError
 from ifr_jax.geometry.template import FACE_SIZE
 
+_RECORDS_AT_ONCE = 1024
+
 
 class Prepared:
     """Aligned faces with random access. Only `read` opens the records."""
 
     def __init__(self, path: epath.Path, manifest: Manifest) -> None:
-        self.path = path
+        self.path, self.manifest = path, manifest
         self.fingerprint = manifest.fingerprint  # of the content, wherever it lies
         self.people = manifest.people  # by class
         self.named = manifest.named  # if not, who is who is unknown, and each face is a class of its own
@@ -32,14 +36,11 @@ class Prepared:
 
     def read(self, indices: Sequence[int] | np.ndarray) -> Batch:
         """The faces at `indices`. Those without landmarks take the template's."""
-        from tensorflow_datasets.proto import tf_example_pb2
-
         keys = [int(index) for index in indices]
         labels = self.labels[keys]
         images = np.empty((len(keys), FACE_SIZE, FACE_SIZE, 3), np.uint8)
         landmarks = np.tile(self.template, (len(keys), 1, 1))
-        for row, record in enumerate(self._records(keys)):
-            features = tf_example_pb2.Example.FromString(record).features.feature
+        for row, features in enumerate(self._features(keys)):
             if features["label"].int64_list.value[0] != labels[row]:
                 raise UserError(f"{self.path}: the records and the list of people differ; prepare it again")
             simplejpeg.decode_jpeg(features["image"].bytes_list.value[0], buffer=images[row])
@@ -57,6 +58,25 @@ class Prepared:
     def ranks(self) -> np.ndarray:
         """Each face's place, from 0, among the faces of its person."""
         return np.arange(len(self)) - np.searchsorted(self.labels, self.labels)
+
+    def matches_fingerprint(self) -> bool:
+        """Reads every record, and works the fingerprint out as `Writer` did."""
+        digest = hashlib.sha256()
+        try:
+            for start in range(0, len(self), _RECORDS_AT_ONCE):
+                for features in self._features(list(range(start, min(start + _RECORDS_AT_ONCE, len(self))))):
+                    digest.update(np.array(features["landmarks"].float_list.value, np.float32).tobytes())
+                    digest.update(features["image"].bytes_list.value[0])
+        except Exception:  # tfds, array_record and protobuf each have their own kinds for a damaged file
+            return False
+        counts = dict(zip(self.people, self.manifest.counts, strict=True))
+        digest.update(json.dumps(counts).encode() + (b"" if self.named else b"unnamed"))
+        return digest.hexdigest() == self.fingerprint
+
+    def _features(self, keys: list[int]) -> Iterator[Any]:
+        from tensorflow_datasets.proto import tf_example_pb2
+
+        return (tf_example_pb2.Example.FromString(record).features.feature for record in self._records(keys))
 
     def _records(self, keys: list[int]) -> Sequence[bytes]:
         try:

@@ -26,6 +26,11 @@ class Curriculum(Section):
             return Phase.BASELINE
         return Phase.RAMP if step < self.baseline_steps + self.ramp_steps else Phase.FULL
 
+    def phases(self, start: int, stop: int) -> list[Phase]:
+        """Those of the steps in `range(start, stop)`, in their order."""
+        firsts = (start, self.baseline_steps, self.baseline_steps + self.ramp_steps)
+        return list(dict.fromkeys(self.phase(step) for step in firsts if start <= step < stop))
+
     def strength(self, step: int | jax.Array) -> jax.Array:
         """How much of the method is in force: 0 in the baseline phase, rising evenly to 1."""
         return jnp.clip((step + 1 - self.baseline_steps) / (self.ramp_steps + 1), 0, 1)

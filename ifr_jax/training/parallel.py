@@ -40,6 +40,13 @@ class Parallel:
         """The pmap'd step. It consumes the state that it is given."""
         return self._steps[phase]
 
+    def compile(self, phase: Phase, state: TrainState) -> jax.stages.Compiled:
+        """Compiles `step(phase)` ahead of its first call. `state` is left as it is."""
+        blank = jax.tree.map(
+            lambda x: np.zeros((x.shape[0] * x.shape[1], *x.shape[2:]), x.dtype), self.step_shapes()[1]
+        )
+        return self._steps[phase].lower(state, self.put_batch(blank)).compile()  # type: ignore[attr-defined]
+
     def initial_state(self) -> TrainState:
         seeds = np.full(self._local_mesh.size, self.task.config.train.seed, np.uint32)
         return pmap_state(lambda seed: (initial_state(self.task, seed), {}), self._shapes, self.devices)(seeds)[0]
@@ -112,6 +119,7 @@ def pmap_state(function: Callable, like: TrainState, devices: Sequence[jax.Devic
         leaves, metrics = mapped(*arguments)
         return structure.unflatten(leaves), metrics
 
+    call.lower = mapped.lower  # type: ignore[attr-defined]
     return call
 
 

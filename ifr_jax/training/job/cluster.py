@@ -22,7 +22,8 @@ def check_same_job(config: RunConfig, manifest: Manifest, benchmarks: dict[str, 
     software = {name: version(name) for name in ("ifr_jax", "jax")}
     sizes = {f"the size of {name}": len(benchmark.faces) for name, benchmark in benchmarks.items()}
     facts = flat_values(config) | manifest.facts() | software | sizes
-    hosts.check_agreed(facts | {"the number of devices": jax.local_device_count(), "train.workers": None})
+    own = dict.fromkeys(["train.workers", "train.copy_data"])  # each host may choose
+    hosts.check_agreed(facts | {"the number of devices": jax.local_device_count()} | own)
 
 
 @contextlib.contextmanager

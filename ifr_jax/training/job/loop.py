@@ -11,6 +11,7 @@ from tqdm import tqdm
 
 from ifr_jax import hosts
 from ifr_jax.data.batch import Batch
+from ifr_jax.data.local_copy import local_copy
 from ifr_jax.data.prepared import open_prepared
 from ifr_jax.evaluation.benchmarks import Benchmark
 from ifr_jax.models import Backbone
@@ -18,8 +19,10 @@ from ifr_jax.runs.checkpoints import CheckpointWriter, saved_steps
 from ifr_jax.runs.folder import Run
 from ifr_jax.runs.metrics import MetricsLog
 from ifr_jax.training.config import RunConfig
+from ifr_jax.training.devices import start_devices
 from ifr_jax.training.job.batches import check_data, host_batches
 from ifr_jax.training.job.cluster import check_same_job, claim_together
+from ifr_jax.training.job.compiling import compile_phases
 from ifr_jax.training.job.finishing import finish
 from ifr_jax.training.job.monitor import Monitor
 from ifr_jax.training.job.resume import (
@@ -58,6 +61,7 @@ def train(
         extra_losses: `Objective`s, or functions of a `Forward`, by name, that are added to the loss.
     """
     run, settings = Run(out), config.train
+    start_devices()
     with hosts.together():
         if hosts.is_first():
             run.check_output()
@@ -76,6 +80,10 @@ def train(
         state = starting_state(parallel, run, manifest)
         start = int(state.step)
         if start < settings.steps or not saved_steps(run):
+            with hosts.together():
+                compile_phases(parallel, state)
+            with hosts.together():
+                prepared = local_copy(prepared) if settings.copy_data and start < settings.steps else prepared
             with hosts.together():
                 if hosts.is_first():
                     run.describe(manifest, config)

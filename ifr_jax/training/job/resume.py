@@ -1,6 +1,8 @@
 """Where training begins: in the run's own checkpoint, in another run's, or from nothing."""
 
+import json
 import logging
+import shlex
 
 import numpy as np
 
@@ -147,6 +149,12 @@ def _check_same(run: Run, config: RunConfig, manifest: Manifest, ignored: frozen
     there, here = run.manifest().facts() | flat_values(run.config(RunConfig)), manifest.facts() | flat_values(config)
     ignored |= {"model.backbone"} if manifest.backbone else set()  # the one passed in takes its place
     ignored |= {"train.init_from"} if config.teacher and run.manifest().sources else set()  # it may have moved
-    changed = (key for key in here | there if key not in ignored and there.get(key) != here.get(key))
+    changed = [key for key in here | there if key not in ignored and there.get(key) != here.get(key)]
+    if set(changed) <= flat_values(config).keys() and not any(isinstance(there.get(key), dict) for key in changed):
+        # The command itself may be the same, if its preset has changed since.
+        overrides = (
+            f"{key}={json.dumps(there.get(key), ensure_ascii=False, separators=(',', ':'))}" for key in changed
+        )
+        remedy += f". These at the command's end give it that run's settings: {shlex.join(overrides)}"
     if found := [f"{key} is {there.get(key)!s:.200} there and {here.get(key)!s:.200} here" for key in changed]:
         raise UserError(f"{run.name} differs from this command: {'; '.join(found)}. To go on, {remedy}")
