@@ -5,5 +5,5 @@ model: {backbone: iresnet50, head: dense, filters: 512, crop: 112, input_size: 1
 occluder: null
 classifier: {kind: arcface, scale: 64, margin: 0.5, dropout: 0}
 loss: {identity: 1, sad_filter: 0, sad_response: 0, fad: 0}
-optimizer: {kind: sgd, rate: 0.1, weight_decay: 0.0005, warmup_steps: 1000, drop_steps: [100000, 160000]}
-train: {steps: 180000, batch_size: 512, checkpoint_every: 5000}
+optimizer: {kind: sgd, rate: 0.1, weight_decay: 0.0005, clip_norm: 5, warmup_steps: 1000, drop_steps: [100000, 160000]}
+train: {steps: 180000, batch_size: 512, norm_group: 64, checkpoint_every: 5000}

@@ -13,6 +13,8 @@ fail() {
   fail 2 "usage: $0 NAME ZONE TYPE VERSION PACKAGE CONFIG --data gs://DATA --out gs://RUN [key=value ...]"
 name=$1 zone=$2 type=$3 version=$4 package=$5
 shift 5
+[[ ! $type =~ ^(tpu|v)([7-9]|[1-9][0-9]) ]] ||
+  fail 2 "The Cloud TPU API has no $type. Create it in Compute Engine or GKE, and run 'ifr train --cluster' on each host."
 [[ $package == *://* || ($package == *.whl && -f $package) ]] ||
   fail 2 "$package is neither a wheel nor an address such as git+https://... In a clone, run: pip wheel --no-deps ."
 [[ " $*" == *" --out"[\ =]gs://* ]] || fail 2 "--out must be on gs://, because a preempted pod's disks are lost."

@@ -147,6 +147,7 @@ def test_scripts_pass_shellcheck():
         ["slurm.sh", *ARGUMENTS],
         ["tpu.sh", *POD, ADDRESS],
         ["tpu.sh", "zones/there/nodes/other", *POD[1:], ADDRESS, *ARGUMENTS],
+        ["tpu.sh", *POD[:2], "tpu7x-64", *POD[3:], ADDRESS, *ARGUMENTS],
         ["tpu.sh", *POD, "absent.whl", *ARGUMENTS],
         ["tpu.sh", *POD, ADDRESS, "demo", "--data", "gs://b/data", "--out", "runs/lost"],
         ["kubernetes.sh", "Not_DNS", "image", "2", "8", *ARGUMENTS],
