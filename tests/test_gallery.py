@@ -278,6 +278,8 @@ def test_entry_points_take_what_people_pass(model):
         assert search(model, query, gallery, top=1) == [(files[1], pytest.approx(1))]
     assert [nearest[0][0] for nearest in search(model, "people/Ada", Gallery(*gallery))] == files
     assert enroll(model, next(read_faces(files)), gallery, name="Ada").gallery.names.tolist() == ["", "Ada"]
+    for _ in range(2):
+        embed_files(model, FACES[0]).save("arrays.npz")
     embed_files(model, []).save("empty.npz")
     assert search(model, files[0], "empty.npz") == search(model, [], gallery) == []
     assert identify(calibrated(model), files[0], "empty.npz").answers[0].answer == "unknown"

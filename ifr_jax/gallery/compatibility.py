@@ -50,7 +50,7 @@ def searchable(gallery: Gallery, model: Recognizer, label: str) -> Gallery:
     if (parts := fitted(gallery, whole, label).parts) is None:
         return fitted(gallery, model, label)
     total = np.zeros_like(gallery.embeddings)
-    for index in np.flatnonzero(model.used):
+    for index in np.flatnonzero(model.used).tolist():
         if (part := parts[index]).shape != total.shape:
             raise UserError(f"{label} is damaged (a part is {part.shape}, not {total.shape}): embed it again")
         total += part

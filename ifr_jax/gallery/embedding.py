@@ -1,5 +1,6 @@
 """From pictures to a gallery's entries, with an account of every picture that is skipped or doubtful."""
 
+import dataclasses
 import itertools
 import logging
 import os
@@ -64,7 +65,7 @@ def read_pictures(pictures: Iterable[Any], alignment: Alignment | None) -> Itera
         if isinstance(found, PictureError):
             yield found
             continue
-        named = [face if face.name else Face(**vars(face) | {"name": f"picture {number}"}) for face in found]
+        named = [face if face.name else dataclasses.replace(face, name=f"picture {number}") for face in found]
         yield [face for face in named if not is_blank(face.image)] or BlankError(named[0].name)
 
 
@@ -79,7 +80,8 @@ def embed_faces(
     """The entries of faces, each with its person. `skipped` is complete once the `faces` are."""
     by_part = by_part and model.encoder.splits and bool(model.used.all())
     rows, remaining = [], iter(faces)
-    embeddings, parts, seen = [], [], []
+    embeddings: list[np.ndarray] = []
+    parts, seen = [], []
     while (batch := list(itertools.islice(remaining, _FACES_AT_ONCE))) or not embeddings:
         features, vectors, visibility = model.encode([face for _, face in batch], mirror, by_part=by_part)
         embeddings.append(unit(features))
@@ -113,7 +115,7 @@ def account(gallery: Gallery) -> dict[str, list]:
     return {
         "skipped": [{"path": fault.name, "reason": fault.reason} for fault in gallery.skipped],
         "fallbacks": gallery.paths[gallery.places["aligned_by"] == FALLBACK.encode()].tolist(),
-        "from_groups": [gallery.describe(row) for row in np.flatnonzero(gallery.places["count"] > 1)],
+        "from_groups": [gallery.describe(row) for row in np.flatnonzero(gallery.places["count"] > 1).tolist()],
     }
 
 

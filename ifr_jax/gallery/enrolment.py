@@ -12,6 +12,7 @@ from ifr_jax.data.faces import Alignment, Face
 from ifr_jax.data.given import split
 from ifr_jax.data.images import PictureError, is_image_name
 from ifr_jax.data.sources.folders import read_folders
+from ifr_jax.data.sources.source import Source
 from ifr_jax.data.tally import printable
 from ifr_jax.errors import UserError
 from ifr_jax.files import AnyPath, as_path, check_output
@@ -132,7 +133,8 @@ def _identity(gallery: Gallery, row: int) -> tuple:
 
 def _without_enrolled(new: Gallery, old: Gallery) -> Gallery:
     """A nameless copy of a person's face would outlive their removal."""
-    enrolled = {_identity(old, row) for row in np.flatnonzero((old.names != "") & np.isin(old.files, new.files))}
+    rows = np.flatnonzero((old.names != "") & np.isin(old.files, new.files))
+    enrolled = {_identity(old, row) for row in rows.tolist()}
     return new.select(np.array([_identity(new, row) not in enrolled for row in range(len(new.paths))], bool))
 
 
@@ -140,13 +142,13 @@ def _given_again(old: Gallery, new: Gallery) -> np.ndarray:
     """The entries that `new` ones supersede. A file that now shows someone else leaves the earlier person enrolled."""
     rows = range(len(new.paths))
     faces = {_identity(new, row) for row in rows if new.names[row]}
-    pictures = {(new.file(row) or _identity(new, row), str(new.names[row])) for row in rows}
-    files = {new.file(row) for row in rows}
+    pictures = {new.picture(row) for row in rows}
+    owned = {(new.picture(row), new.names[row]) for row in rows}
     again = np.zeros(len(old.paths), bool)
-    for row in np.flatnonzero(np.isin(old.files, new.files) | (old.files == b"")):
-        file, identity = old.file(row), _identity(old, row)
-        unnamed_before = bool(file) and file in files and not old.names[row] and not old.places[row]["count"]
-        again[row] = identity in faces or (file or identity, str(old.names[row])) in pictures or unnamed_before
+    for row in np.flatnonzero(np.isin(old.files, new.files) | (old.files == b"")).tolist():
+        picture, is_format_1 = old.picture(row), not (old.names[row] or old.places[row]["count"])
+        same_picture = picture in pictures if is_format_1 else (picture, old.names[row]) in owned
+        again[row] = same_picture or _identity(old, row) in faces
     return again
 
 
@@ -162,12 +164,21 @@ def _people(pictures: Any, name: str | None, levels: list[int], strays: list[Pic
             if path.exists() and not path.parent.name:
                 raise UserError(f"who is {printable(str(path))}? Give --name, or its path with the person's folder")
             people.append((_name(Path(absolute(path)).parent.name or "?"), path))
-        elif (source := read_folders(path, levels)).named:
+        elif (source := _folders(path, levels)).named:
             people += [(_name(person), own) for person, own in source.people.items()]
             strays += source.strays
         else:
             people.append((_name(Path(absolute(path)).name), path))
     return people
+
+
+def _folders(root: Path, levels: list[int]) -> Source:
+    try:
+        return read_folders(root, levels)
+    except UserError as error:
+        raise UserError(
+            f"{error}{'. If all show one person, give --name' * ('--person-level' in str(error))}"
+        ) from None
 
 
 def _name(given: object) -> str:

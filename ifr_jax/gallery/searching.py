@@ -100,11 +100,17 @@ def identify(
     answers = list(ranker.answers(_queries(pictures, alignment, every_face)))
     if ranker.unreadable and len(ranker.unreadable) == len(answers):
         raise ranker.unreadable[0]
-    extrapolated, made = bool(calibration and each < calibration.finest_rate), account(known)
-    rates = (far, each) if calibration else (None, None)
-    notes = _notes(model, known, calibration, each)
+    made = account(known)
     return Search(
-        answers, entries, *rates, extrapolated, _stale(known, answers), made["skipped"], made["fallbacks"], notes
+        answers,
+        entries,
+        far=far if calibration else None,
+        far_per_entry=each if calibration else None,
+        extrapolated=bool(calibration and each < calibration.finest_rate),
+        stale=_stale(known, answers),
+        skipped=made["skipped"],
+        fallbacks=made["fallbacks"],
+        notes=_notes(model, known, calibration, each),
     )
 
 

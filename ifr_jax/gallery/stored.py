@@ -6,7 +6,6 @@ import dataclasses
 import glob
 import os
 import zipfile
-import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -24,7 +23,6 @@ from ifr_jax.geometry.parts import PARTS
 FORMAT = 2
 PLACE = np.dtype([("box", "<i4", 4), ("number", "<i4"), ("count", "<i4"), ("aligned_by", "S9")])  # as in a `Face`
 _MOST_COMPRESSED = 100  # times; embeddings hardly shrink at all
-_DAMAGE = (ValueError, KeyError, TypeError, EOFError, MemoryError, RuntimeError, zipfile.BadZipFile, zlib.error)
 # What an entry holds in each optional array where nothing is known.
 _UNKNOWN: dict[str, Any] = {
     "names": np.array(""),
@@ -78,8 +76,8 @@ class Gallery:
             if name != "embeddings" and column.shape != (count,):
                 raise UserError(f"there are {column.size:,} {name} for {count:,} embeddings")
             object.__setattr__(self, name, column)
-        if self.visibility is not None and self.visibility.shape != (count, len(PARTS)):
-            raise UserError(f"the visibility is {self.visibility.shape} for {count:,} embeddings")
+        if (seen := self.visibility) is not None and (seen.shape, seen.dtype.kind) != ((count, len(PARTS)), "f"):
+            raise UserError(f"the visibility is {seen.dtype} {seen.shape} for {count:,} embeddings")
 
     def __iter__(self) -> Iterator[Any]:
         return iter((self.paths, self.embeddings, self.model))
@@ -93,6 +91,10 @@ class Gallery:
         """Where an entry's picture was, if it had a file. Format 1 knows only the path that was given."""
         known = self.files[row] or self.stamps[row]["digest"]
         return os.fsdecode(self.files[row]) if known else absolute(self.paths[row])
+
+    def picture(self, row: int) -> str:
+        """What an entry's picture is known by: its file, or else its pixels' digest."""
+        return self.file(row) or str(self.stamps[row]["digest"])
 
     def stale(self, rows: Iterable[int] | None = None) -> dict[int, str]:
         """The entries, among all or some `rows`, whose files are "gone" or "changed"."""
@@ -122,9 +124,10 @@ class Gallery:
         """With `more` entries, which the caller knows to be comparable. Unknown visibility becomes full view."""
         both, parts, others = (self, more), self.parts, more.parts
         seen = [np.ones((len(g.paths), len(PARTS)), "f4") if g.visibility is None else g.visibility for g in both]
+        columns: dict[str, Any] = {name: np.concatenate([getattr(g, name) for g in both]) for name in _COLUMNS}
         return dataclasses.replace(
             self,
-            **{name: np.concatenate([getattr(gallery, name) for gallery in both]) for name in _COLUMNS},
+            **columns,
             visibility=None if self.visibility is None and more.visibility is None else np.concatenate(seen),
             parts=_OnDemand(lambda index: np.concatenate([parts[index], others[index]])) if parts and others else None,
         )
@@ -133,8 +136,8 @@ class Gallery:
         """Writes a private file. Without `force`, it replaces only a gallery all of whose entries it has again."""
         out = check_output(path)
         with locked(out):
-            files = map(self.file, range(len(self.paths)))
-            check_output(out, loss=lambda old: loss_of(old, files, self.people), force=force)
+            pictures = map(self.picture, range(len(self.paths)))
+            check_output(out, loss=lambda old: loss_of(old, pictures, self.people), force=force)
             write(self, out)
 
     @classmethod
@@ -176,8 +179,8 @@ class _OnDemand(Sequence[np.ndarray]):
         return self._make(range(len(PARTS))[index])
 
 
-def loss_of(path: Path, files: Iterable[str], people: Iterable[str] = ()) -> str | None:
-    """What would be lost if a gallery of these absolute `files` and `people` replaced the one at `path`."""
+def loss_of(path: Path, pictures: Iterable[str], people: Iterable[str] = ()) -> str | None:
+    """What would be lost if a gallery of these `pictures` (absolute paths) and `people` replaced the one at `path`."""
     if not path.stat().st_size:
         return None
     try:
@@ -186,8 +189,8 @@ def loss_of(path: Path, files: Iterable[str], people: Iterable[str] = ()) -> str
         return "is not a gallery that this version can read"
     if names := sorted(old.people.keys() - set(people)):
         return f"holds enrolled people, such as {names[0]!r}, whom `ifr enroll` would keep"
-    again = set(files)
-    if lost := [row for row in range(len(old.paths)) if not (file := old.file(row)) or file not in again]:
+    again = set(pictures)
+    if lost := [row for row in range(len(old.paths)) if old.picture(row) not in again]:
         return f"would lose {len(lost):,} of its {len(old.paths):,} entries, such as {str(old.paths[lost[0]])!r}"
     return None
 
@@ -247,6 +250,8 @@ def _format_2(arrays: Any, path: Path) -> dict[str, Any]:
 def _reading(path: Path) -> Iterator[None]:
     try:
         yield
-    except _DAMAGE as error:
+    except (PermissionError, MemoryError) as error:
+        raise UserError(f"{path} cannot be read here: {error}") from None
+    except Exception as error:  # zipfile's and NumPy's readers raise errors of many classes
         cause = str(error).partition("\n")[0]
         raise UserError(f"{path} is damaged ({cause}): restore it, or make it again") from None
