@@ -1,6 +1,7 @@
 """`ifr convert`: a trained model becomes part-based, by training with itself as the teacher."""
 
 import os
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -100,15 +101,22 @@ def _source_run(model: str | os.PathLike, run: Run, given: Given, backbone: Back
             if run.exists():
                 raise UserError(f"{run.name} is a run that does not come from {model}: choose another --out")
             import_weights(model, source, **vars(given))
-        elif (
-            is_onnx(model)
-            and Path(model).exists()
-            and load(model, **vars(given)).fingerprint not in load(source).sources
-        ):
+        elif not _could_come_from(load(source), model, given):
             raise UserError(f"{run.name} comes from another model than {model}, or another input: choose another --out")
     if run.exists() and saved_steps(run) and load(source, backbone=backbone).fingerprint not in run.manifest().sources:
         raise UserError(f"{run.name} comes from other weights than {model} has now: choose another --out")
     return source
+
+
+def _could_come_from(imported: Recognizer, model: str | os.PathLike, given: Given) -> bool:
+    """A local file that has gone cannot say otherwise."""
+    if "://" not in str(model) and not Path(model).exists():
+        return True
+    if is_onnx(model):
+        return load(model, **vars(given)).fingerprint in imported.sources
+    with tempfile.TemporaryDirectory() as again:
+        import_weights(model, again, **vars(given))
+        return load(again).fingerprint == imported.fingerprint
 
 
 def compare(source: Recognizer, result: Recognizer, pairs: AllPairs) -> dict[str, Any]:

@@ -45,7 +45,7 @@ class Barcode(Encoder):
 
     def trace(self, faces):
         _, vectors, seen = self.encode(faces, True)
-        return Trace(vectors, lambda slopes: (vectors * slopes).sum(1).reshape(-1, 14, 14, 1), self.box, seen)
+        return Trace(vectors, lambda slopes: (vectors * slopes).sum(1).reshape(-1, 14, 14, 1), self.box, seen, 1, False)
 
 
 def barcodes(seed, people, each=2):

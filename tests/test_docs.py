@@ -1,6 +1,7 @@
 """The manual against the code."""
 
 import importlib
+import inspect
 import pkgutil
 import re
 from pathlib import Path
@@ -42,6 +43,9 @@ def test_the_reference_lists_the_public_names():
         assert set(getattr(importlib.import_module(package), "__all__", ())) <= names
         for name in names:
             assert pkgutil.resolve_name(f"{package}.{name}") is not None
+        for name, listed in re.findall(r"`([\w.]+)\((.*?)\)`", "".join(cells)):
+            real = inspect.signature(pkgutil.resolve_name(f"{package}.{name}")).parameters.keys()
+            assert set(re.findall(r"(?:^|, )(\w+)", listed)) | {"self", "parent", "name"} >= real, name
 
 
 @pytest.mark.parametrize("number", range(3))

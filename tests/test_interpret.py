@@ -37,7 +37,12 @@ class Cells(Encoder):
 
     def trace(self, faces):
         maps = self.responses(faces)
-        return Trace(np.stack([maps.sum((1, 2)) / 7] * 7, 1), lambda slopes: maps * slopes[:, :1, None], self.box)
+        return Trace(
+            np.stack([maps.sum((1, 2)) / 7] * 7, 1),
+            lambda slopes: maps * slopes[:, :1, None],
+            self.box,
+            terms_by_part=False,
+        )
 
 
 def spots(stuck=False):

@@ -38,6 +38,7 @@ class Encoder(abc.ABC):
     box = (0, 0, FACE_SIZE, FACE_SIZE)  # left, top, right and bottom of what its maps cover
     input: str | None = None  # the convention that a model file is fed by, in words
     run: "Run | None" = None
+    step: int | None = None  # of the run's checkpoint
     projection: np.ndarray | None = None  # (K, K'): TPE's or TSE's, for unit vectors
     people: Sequence[str] | None = None  # everyone whom it was trained on, where that can be known
     known_people: Sequence[str] = ()  # those that are known, even if there may be others

@@ -37,7 +37,7 @@ class NetworkEncoder(Encoder):
         self.name, self.size, self.box = "the network", config.filters, config.box
         self.splits, self.sees = config.has_maps or config.parts, config.parts
         self.has_filters = config.has_maps and not config.parts
-        self.keep = weights.keep if config.keep else None
+        self.step, self.keep = weights.step, weights.keep if config.keep else None
         self._program = inference.Program(network, compute_dtype(dtype), weights.variables, self.keep)
 
     @functools.cached_property
@@ -65,7 +65,9 @@ class NetworkEncoder(Encoder):
         (kept,) = self._program.run(faces, "kept")
         shares, members = kept.astype(np.float64) / (kept.shape[1] * kept.shape[2]), self._members(kept.shape[1])
         vectors = np.stack([(shares * member).sum((1, 2)) for member in members], 1)
-        return Trace(vectors, lambda slopes: shares * (slopes[:, :, None, None] * members).sum(1), self.box)
+        return Trace(
+            vectors, lambda slopes: shares * (slopes[:, :, None, None] * members).sum(1), self.box, terms_by_part=False
+        )
 
     def gradient(self, faces: np.ndarray, slopes: np.ndarray) -> np.ndarray | None:
         if self.config.parts:

@@ -23,7 +23,7 @@ from ifr_jax.runs.checkpoints import CheckpointWriter, Weights, saved_steps
 from ifr_jax.runs.folder import Manifest, Run
 from ifr_jax.training.config import RunConfig
 
-_ROUNDING = 0.02  # what a file in float16 may differ by. A misread graph differs by far more
+_ROUNDING = {False: 1e-3, True: 0.02}  # what an import may differ by, by whether the file has float16 in it
 _NO_DATA = Manifest(data="", faces=0, people=[], template=symmetric(FIVE_POINTS).tolist())
 _NO_TRAINING = {"occluder": None, "loss": {"sad_filter": 0, "sad_response": 0, "fad": 0}, "train": {"steps": 0}}
 
@@ -70,8 +70,10 @@ def _read_onnx(source: OnnxEncoder) -> tuple[ModelConfig, dict]:
     from ifr_jax.interop.onnx_layers import Unsupported, read_layers
 
     remedy = "The other commands can run the file as it is"
+    file = onnx.load(source.path)
+    halves = any(tensor.data_type == onnx.TensorProto.FLOAT16 for tensor in file.graph.initializer)
     try:
-        graph, params, size = read_layers(onnx.load(source.path), source.source, source.output, source.convention)
+        graph, params, size = read_layers(file, source.source, source.output, source.convention)
         layout = {"backbone": "imported", "head": "imported", "crop": FACE_SIZE, "input_size": FACE_SIZE, "keep": None}
         model = ModelConfig.model_validate(layout | {"graph": graph, "filters": size})
     except (Unsupported, pydantic.ValidationError) as error:
@@ -80,7 +82,7 @@ def _read_onnx(source: OnnxEncoder) -> tuple[ModelConfig, dict]:
     faces = np.random.default_rng(0).integers(0, 256, (4, 14, 14, 3), np.uint8).repeat(8, 1).repeat(8, 2)
     ours = NetworkEncoder(build_network(model), Weights(0, variables, 1), "float32").encode(faces).features
     theirs = source.encode(faces).features
-    if not (distance := np.linalg.norm(ours - theirs) / np.linalg.norm(theirs)) < _ROUNDING:
+    if not (distance := np.linalg.norm(ours - theirs) / np.linalg.norm(theirs)) < _ROUNDING[halves]:
         raise UserError(
             f"{source.name} cannot be imported: our layers differ from onnxruntime by {distance:.1%}. {remedy}"
         )

@@ -29,6 +29,7 @@ class Trace(NamedTuple):
     box: tuple[int, int, int, int]  # left, top, right and bottom of those terms on the stored face
     visibility: np.ndarray | None = None  # (N, 7)
     passes: int = 1  # through the network, for each of the faces
+    terms_by_part: bool = True  # whether the terms' channels are the parts, or else filters
 
 
 @dataclasses.dataclass(frozen=True)
@@ -118,10 +119,7 @@ def decompose(trace: Trace, used: np.ndarray, projection: np.ndarray | None = No
     by_part = np.einsum("fpk,fk->fp", vectors, slopes)
     terms = trace.locate((slopes[:, None, None] * used[..., None]).reshape(trace.vectors.shape))
     terms = np.array(terms, np.float64).reshape(2, views, *terms.shape[1:])
-    # Back onto the face as given. Channels that are parts change sides too.
-    terms[:, 1:] = terms[:, 1:, :, ::-1][
-        ..., MIRRORED if terms.shape[-1] == len(PARTS) != features.shape[1] else slice(None)
-    ]
+    terms[:, 1:] = terms[:, 1:, :, ::-1][..., MIRRORED if trace.terms_by_part else slice(None)]  # back onto the face
     if trace.visibility is not None:
         seen = join_views(trace.visibility.reshape(2, views, -1)) / views
         about |= {"visibility_a": _named(seen[0]), "visibility_b": _named(seen[1])}

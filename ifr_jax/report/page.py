@@ -99,7 +99,7 @@ def _column(index: int, model: Recognizer, result: Study, pairs: AllPairs) -> di
     }
     return {
         "name": model.name,
-        "about": model.input or f"step {model.encoder.weights.step}",  # type: ignore[attr-defined]
+        "about": model.input or f"step {model.encoder.step}",
         "colour": curves.colour(index),
         "figures": result.figures,
         "warnings": warnings(result.figures),
