@@ -61,6 +61,7 @@ def test_groups_that_fit_a_device_need_only_one_collective_for_the_running_stati
 
 
 def test_groups_must_tile_the_batch_and_the_devices():
+    assert tiny_config("train.norm_group=64").norm_group is None  # a large preset, tried at a small batch
     with pytest.raises(UserError, match=r"multiple of train\.norm_group \(3\)"):
         tiny_config("train.norm_group=3")
     with pytest.raises(UserError, match="each of the 4 devices takes 3 faces"):

@@ -76,6 +76,12 @@ class RunConfig(Section):
         return math.lcm(self.train.faces_per_person, 2 if self.occluder == "varied" else 1)
 
     @property
+    def norm_group(self) -> int | None:
+        """`train.norm_group`, unless one group would hold all the faces that go through the network together."""
+        group = self.train.norm_group
+        return group if group and group * self.train.accumulate < self.train.batch_size else None
+
+    @property
     def least_share(self) -> int:
         """What a device's share of the batch must be a multiple of."""
         if self.train.accumulate > 1:
@@ -85,7 +91,7 @@ class RunConfig(Section):
     @property
     def device_multiple(self) -> int:
         """The same, if each device is to hold whole groups of `train.norm_group`."""
-        return math.lcm(self.least_share, self.train.accumulate * (self.train.norm_group or 1))
+        return math.lcm(self.least_share, self.train.accumulate * (self.norm_group or 1))
 
     @property
     def needs_names(self) -> bool:
@@ -118,7 +124,7 @@ class RunConfig(Section):
             )
         if self.metric.needs_pairs and self.train.faces_per_person == 1:
             raise ValueError("the `metric` terms chosen compare faces of one person: set train.faces_per_person=4")
-        if (group := self.train.norm_group) and self.train.batch_size % (group * self.train.accumulate):
+        if (group := self.norm_group) and self.train.batch_size % (group * self.train.accumulate):
             raise ValueError(
                 f"train.batch_size is {self.train.batch_size}: make it a multiple of train.norm_group ({group}) times "
                 "train.accumulate, or set train.norm_group=null"

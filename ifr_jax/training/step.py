@@ -58,7 +58,7 @@ def train_step(task: Task, phase: Phase, state: TrainState, batch: Batch) -> tup
             params, state.batch_stats, state.memory, Part(batch, positions, dropout_key)
         )
     gradients, terms = mean_over_devices(gradients), lax.pmean(terms, AXIS)
-    batch_stats = shared_statistics(state.batch_stats, batch_stats) if config.train.norm_group else batch_stats
+    batch_stats = shared_statistics(state.batch_stats, batch_stats) if config.norm_group else batch_stats
     state, figures = descend(config.optimizer.for_batch(config.train.batch_size), state, gradients, rows)
     return state._replace(batch_stats=batch_stats, memory=memory), terms | figures
 
@@ -84,7 +84,7 @@ def _forward(
     """Both branches go through the network as one batch, so that they share its statistics."""
     model, keep, images = task.config.model, task.keep_in(phase, step), views.images.astype(task.dtype)
     rngs = {"dropout": jax.random.fold_in(part.key, part.positions[0])}  # for a user's backbone
-    weights, group = task.config.loss, task.config.train.norm_group
+    weights, group = task.config.loss, task.config.norm_group
     mode = dataclasses.replace(task.mode, groups=Groups(group, len(part.positions)) if group else None)
     arguments = (images, mode, keep) if model.parts else (images, mode)
     outputs, updated = task.network.apply(variables, *arguments, mutable=["batch_stats"], rngs=rngs)

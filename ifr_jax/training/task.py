@@ -114,7 +114,7 @@ class Task:
                 f"train.batch_size is {batch}: make it a multiple of {whole}, which is the {devices} devices times "
                 f"train.accumulate times the {self.config.neighbours} faces that stay together"
             )
-        group, faces = self.config.train.norm_group, batch // devices // self.config.train.accumulate
+        group, faces = self.config.norm_group, batch // devices // self.config.train.accumulate
         if group and faces % group and group % faces:
             raise UserError(
                 f"train.norm_group is {group}, and each of the {devices} devices takes {faces} faces at once: one must "
