@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from ifr_jax.cli.bench import bench
+from ifr_jax.cli.check import check
 from ifr_jax.cli.demo import demo
 from ifr_jax.cli.dry_run import dry_run
 from ifr_jax.cli.evaluate import evaluate
@@ -36,6 +37,7 @@ app.command()(train)
 app.command()(dry_run)
 app.command("import")(with_model_options(import_, dtype=False))
 app.command()(export)
+app.command()(check)
 app.command()(bench)
 
 
