@@ -1,6 +1,6 @@
-"""Times `ifr search` in a million entries: `python tests/gallery_timing.py MODEL QUERIES FOLDER`.
+"""Times `ifr search` in a million entries of 512: `python tests/gallery_timing.py MODEL.onnx QUERIES FOLDER`.
 
-QUERIES is a folder of aligned crops. FOLDER gets a gallery of random embeddings.
+QUERIES is a folder of aligned crops. FOLDER gets the model, widened to 512, and a gallery of random embeddings.
 """
 
 import dataclasses
@@ -11,17 +11,26 @@ import sys
 import time
 from pathlib import Path
 
-ENTRIES = 1_000_000
+ENTRIES, SIZE = 1_000_000, 512
 
 
-def write_gallery(model, queries, out):
+def write_inputs(source, queries, model, out):
     import numpy as np
+    import onnx
 
     import ifr_jax
+    from ifr_jax.decisions import store
     from ifr_jax.gallery import embed_files
     from ifr_jax.similarity import unit
 
-    few = embed_files(ifr_jax.load(model), queries, by_part=False)
+    narrow, graph = ifr_jax.load(source), (wide := onnx.load(source)).graph
+    graph.initializer.append(onnx.numpy_helper.from_array(np.eye(narrow.encoder.size, SIZE, dtype="f4"), "widen"))
+    graph.node.append(onnx.helper.make_node("MatMul", [graph.output[0].name, "widen"], ["wide"]))
+    graph.output[0].CopyFrom(onnx.helper.make_tensor_value_info("wide", onnx.TensorProto.FLOAT, None))
+    onnx.save(wide, model)
+    few = embed_files(ifr_jax.load(model), queries)
+    if narrow.calibration:
+        store.write(None, few.model, narrow.calibration)
     many = few.select(np.arange(ENTRIES) % len(few.paths))
     for start in range(len(few.paths), ENTRIES, 10_000):
         block = many.embeddings[start : start + 10_000]
@@ -31,10 +40,10 @@ def write_gallery(model, queries, out):
 
 
 if __name__ == "__main__":
-    model, queries, folder = sys.argv[1:]
-    gallery = Path(folder) / "million.npz"
+    source, queries, folder = sys.argv[1:]
+    model, gallery = Path(folder) / "wide.onnx", Path(folder) / "million.npz"
     # In a process of its own, since a child's peak memory starts from its parent's.
-    (writer := multiprocessing.Process(target=write_gallery, args=(model, queries, gallery))).start()
+    (writer := multiprocessing.Process(target=write_inputs, args=(source, queries, model, gallery))).start()
     writer.join()
     start = time.perf_counter()
     job = subprocess.Popen(

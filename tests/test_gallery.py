@@ -25,7 +25,7 @@ from ifr_jax.data.faces import Alignment, read_faces
 from ifr_jax.decisions import store
 from ifr_jax.decisions.calibration import Calibration, Scores
 from ifr_jax.errors import UserError
-from ifr_jax.gallery import Gallery, embed_files, enroll, identify, remove, search
+from ifr_jax.gallery import Gallery, embed_files, enroll, identify, remove, search, searching
 from ifr_jax.recognizer import Recognizer
 from ifr_jax.similarity import cosine
 
@@ -138,6 +138,21 @@ def test_answers_are_people_unknown_or_cannot_tell(model):
     assert {c.person: c.score for c in found.answers[1].matches} == pytest.approx(dict(zip(NAMES, best, strict=True)))
     assert found.extrapolated and "extrapolated" in found.notes[0]
     assert not identify(model, queries, "g.npz", far=0.1).extrapolated
+
+
+def test_each_entry_has_the_threshold_of_what_it_shows(model, monkeypatch):
+    monkeypatch.setattr(searching, "_ENTRIES_AT_ONCE", 3)
+    known = calibrated(model).calibration
+    raised = dataclasses.replace(
+        known.strangers, centre=np.diag([0, 0, 0, 0, 0, 0, 0, 0.8])
+    )  # if both mouths are hidden
+    store.write(None, model.fingerprint, dataclasses.replace(known, strangers=raised))
+    entries = np.concatenate([FACES[:, 0], masked(FACES[:, 1])])
+    queries = np.concatenate([FACES[:, 2], masked(FACES[:, 2])])
+    answers = identify(model, queries, embed_files(model, entries), far=0.08).answers
+    found = [[c.match for c in sorted(answer.matches, key=lambda c: c.row)] for answer in answers]
+    assert_array_equal(found, model.matches(queries, entries, 0.01))
+    assert [answer.best.row for answer in answers[4:]] == [0, 1, 2, 3] != [a.matches[0].row for a in answers[4:]]
 
 
 def test_the_rate_allows_for_the_size_of_the_gallery(model):

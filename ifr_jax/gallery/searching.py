@@ -14,7 +14,7 @@ import numpy as np
 from ifr_jax.data.faces import Alignment, Face
 from ifr_jax.data.given import split
 from ifr_jax.data.images import NoFaceError, PictureError, is_image_name
-from ifr_jax.decisions.calibration import Calibration
+from ifr_jax.decisions.calibration import Calibration, Visibility
 from ifr_jax.decisions.verdict import DEFAULT_FAR, check_rate, too_little_seen
 from ifr_jax.errors import UserError
 from ifr_jax.gallery.compatibility import check_model, searchable
@@ -23,7 +23,8 @@ from ifr_jax.gallery.stored import Gallery
 from ifr_jax.recognizer import Recognizer
 from ifr_jax.similarity import unit
 
-_QUERIES_AT_ONCE = 16  # their scores and thresholds take a small share of the memory that the embeddings do
+_QUERIES_AT_ONCE = 16  # their scores take a small share of the memory that the embeddings do
+_ENTRIES_AT_ONCE = 8192  # whose thresholds stay in the processor's cache
 _MOST_CHECKED = 10_000  # entries; of a larger gallery, only the files of those in the answers are looked at
 _log = logging.getLogger(__name__)
 
@@ -161,32 +162,43 @@ class _Ranker:
 
     def _ranked(self, faces: list[Face]) -> Iterator[Answer]:
         features, _, seen = self.model.encode(faces, self.gallery.mirror)
-        scores, stored = unit(features) @ self.gallery.embeddings.T, self.gallery.visibility
-        unclear = np.broadcast_to(too_little_seen(seen, stored, self.model.used), scores.shape)
-        thresholds = None
-        if self.calibration:
-            thresholds = self.calibration.threshold(self.far, seen, stored if self.model.encoder.sees else None)
-            thresholds = np.broadcast_to(thresholds, scores.shape)
+        scores = unit(features) @ self.gallery.embeddings.T
+        passing = np.zeros(scores.shape, bool)
+        for start in range(0, scores.shape[1] if self.calibration else 0, _ENTRIES_AT_ONCE):
+            rows = slice(start, start + _ENTRIES_AT_ONCE)
+            thresholds, unclear = self._conditions(seen, rows)
+            passing[:, rows] = (scores[:, rows] > thresholds) & ~unclear
         for index, face in enumerate(faces):
-            yield self._answer(face, scores[index], unclear[index], None if thresholds is None else thresholds[index])
+            yield self._answer(face, None if seen is None else seen[index : index + 1], scores[index], passing[index])
 
-    def _answer(self, face: Face, scores: np.ndarray, unclear: np.ndarray, thresholds: np.ndarray | None) -> Answer:
+    def _conditions(self, seen: Visibility, rows: slice) -> tuple[Any, np.ndarray]:
+        """For some queries and entries: any thresholds, and whether too little is in view in both faces."""
+        stored = None if self.gallery.visibility is None else self.gallery.visibility[rows]
+        unclear, stored = too_little_seen(seen, stored, self.model.used), stored if self.model.encoder.sees else None
+        return self.calibration and self.calibration.threshold(self.far, seen, stored), unclear
+
+    def _answer(self, face: Face, seen: Visibility, scores: np.ndarray, passing: np.ndarray) -> Answer:
         def candidate(row: int) -> Candidate:
-            score, threshold = scores[row].item(), None if thresholds is None else thresholds[row].item()
-            match = None if threshold is None or unclear[row] else score > threshold
-            found: dict[str, Any] = {"row": row, "score": score, "threshold": threshold, "match": match}
-            return Candidate(**self.gallery.describe(row), **found, stale=self.gallery.stale([row]).get(row))
+            threshold, unclear = self._conditions(seen, slice(row, row + 1))
+            return Candidate(
+                **self.gallery.describe(row),
+                row=row,
+                score=scores[row].item(),
+                threshold=None if threshold is None else threshold.item(),
+                match=None if threshold is None or unclear.item() else passing[row].item(),
+                stale=self.gallery.stale([row]).get(row),
+            )
 
         nearest = self._nearest(scores)
         where = {name: getattr(face, name) for name in ("box", "number", "count", "aligned_by")}
         answer = Answer(face.name, "not calibrated", matches=[candidate(row) for row in nearest], face=where)
-        if thresholds is not None and len(passing := np.flatnonzero((scores > thresholds) & ~unclear)):
-            best = candidate(int(passing[scores[passing].argmax()]))
+        if len(rows := np.flatnonzero(passing)):
+            best = candidate(int(rows[scores[rows].argmax()]))
             return dataclasses.replace(answer, answer="match", person=best.person, best=best)
-        if nearest and unclear[nearest[0]]:
+        if nearest and self._conditions(seen, slice(nearest[0], nearest[0] + 1))[1].item():
             reason = "too little of the face is in view in both the query and its nearest entry"
             return dataclasses.replace(answer, answer="cannot tell", cannot_tell=reason)
-        return answer if thresholds is None else dataclasses.replace(answer, answer="unknown")
+        return dataclasses.replace(answer, answer="unknown") if self.calibration else answer
 
     def _nearest(self, scores: np.ndarray) -> list[int]:
         """The best rows in order. Only as many are sorted as it takes to find so many people."""
