@@ -70,6 +70,8 @@ def test_an_old_gallerys_refusal_names_its_cause(stored):
 def test_a_conversion_knows_its_sources_old_fingerprint(stored, monkeypatch):
     source, converted = seeded(), seeded(window=13)
     converted.encoder.sources = [source.fingerprint]
+    with pytest.raises(UserError, match="only while its source is at"):
+        searchable(stored(PLAIN), converted, "it")
     monkeypatch.setattr(compatibility, "source_of", lambda _: source)
     assert searchable(stored(PLAIN), converted, "it").model == source.fingerprint
 

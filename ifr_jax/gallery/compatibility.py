@@ -103,4 +103,6 @@ def _cause(gallery: Gallery, model: Recognizer) -> str:
         return f"was made by {name}, which comes from this model: use that, or embed it again"
     if maker.input and model.input and maker.input != model.input and maker.name == model.name:
         return f"was made with {name} fed {printable(maker.input)}: feed it the same, or embed it again"
+    if not maker.encoder and model.sources and source_of(model) is None:
+        return "is of format 1, which a conversion knows only while its source is at train.init_from: embed it again"
     return f"comes from other weights{f', those of {name} at the time' * bool(name)}: use those, or embed it again"
