@@ -24,6 +24,7 @@ from ifr_jax.runs.checkpoints import saved_steps
 from ifr_jax.runs.folder import Run
 from ifr_jax.similarity import unit
 from ifr_jax.training.config import RunConfig
+from ifr_jax.training.devices import start_devices
 from ifr_jax.training.job.batches import check_data
 from ifr_jax.training.job.loop import train
 from ifr_jax.training.presets import load_config
@@ -72,6 +73,7 @@ def convert(
         The `step`; the figures of the `source` and the `result` on the faces that were held out; and in `worse` those
         in which the result falls short.
     """
+    start_devices()
     config, run, prepared = config or load_config("convert"), Run(out), open_prepared(data)
     if not config.loss.distill:
         raise UserError("a conversion learns from its source: set loss.distill above 0, or use `ifr train`")

@@ -118,7 +118,7 @@ class Recognizer:
         calibration = self.calibration if mirror else None
         if far is not None:
             check_rate(far, calibration)
-        faces = _one(a, alignment), _one(b, alignment)
+        faces = _pair(a, b, alignment)
         used = np.stack([self.used, self.used[MIRRORED]])[: 1 + mirror]
         why = decompose(self.trace(faces, mirror), used, self.projection, faces=faces, model=self.name)
         verdict = self._decide(faces, why.score, why.visibility, far, calibration)
@@ -137,7 +137,7 @@ class Recognizer:
         """Whether two pictures show one person, at a false-match rate of `far`. Deciding needs `ifr calibrate`."""
         check_rate(far, calibration := self.calibration)
         try:
-            faces = _one(a, alignment), _one(b, alignment)
+            faces = _pair(a, b, alignment)
         except NoFaceError as error:
             return Verdict(None, cannot_tell=str(error))
         features, _, visibility = self.encode(faces)
@@ -155,7 +155,7 @@ class Recognizer:
 
     def score_gradient(self, a: Any, b: Any) -> np.ndarray | None:
         """The gradient of `embed(a) @ embed(b)` in the pixels of `a`. None where there is none, as in ONNX."""
-        faces = _one(a, None), _one(b, None)
+        faces = _pair(a, b, None)
         if not self.encoder.splits and not self.used.all():
             return None
         features = self.without_projection().features(faces).astype(np.float64)
@@ -263,8 +263,13 @@ def _read(given: Any, alignment: Alignment | None) -> tuple[np.ndarray, Landmark
     return np.array([face.image for face in faces], np.uint8).reshape(-1, *shape), [f.landmarks for f in faces], single
 
 
-def _one(given: Any, alignment: Alignment | None) -> Face:
-    faces, _ = as_faces(given, alignment)
-    if len(faces) != 1:
-        raise UserError(f"each side of a pair is one picture, not {len(faces)}: `matches` and `embed` take many")
-    return faces[0]
+def _pair(a: Any, b: Any, alignment: Alignment | None) -> list[Face]:
+    pair = []
+    for number, given in enumerate((a, b), 1):
+        faces, _ = as_faces(given, alignment)
+        if len(faces) != 1:
+            raise UserError(f"each side of a pair is one picture, not {len(faces)}: `matches` and `embed` take many")
+        pair.append(
+            dataclasses.replace(faces[0], name=f"picture {number}") if faces[0].name == "picture 1" else faces[0]
+        )
+    return pair

@@ -6,6 +6,7 @@ import json
 import jax
 import numpy as np
 import orbax.checkpoint as ocp
+import platforms
 import pytest
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from numpy.testing import assert_array_equal
@@ -25,7 +26,7 @@ NETWORK = {"params": {"kernel": TABLE[:2, :3]}, "batch_stats": {}}
 
 
 def spread(table, devices, padding=0.0):
-    sharding = NamedSharding(Mesh(np.array(jax.devices()[:devices]), ["rows"]), PartitionSpec("rows"))
+    sharding = NamedSharding(Mesh(np.array(platforms.devices(devices)), ["rows"]), PartitionSpec("rows"))
     return jax.device_put(np.pad(table, [(0, -len(table) % devices), (0, 0)], constant_values=padding), sharding)
 
 

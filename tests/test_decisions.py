@@ -98,6 +98,7 @@ def test_verdicts_agree_with_matches_and_explanations(seeing):
     assert "mouth" in same.hidden_b and not same.hidden_a and str(same).startswith("Same person")
     assert same.rarity < same.far == 1e-3 < stranger.rarity and stranger.score < stranger.threshold
     assert "too little" in hidden.cannot_tell and "no face" in blank.cannot_tell and blank.answer == "cannot tell"
+    assert "9 in 10 uncovered matches" in str(seeing.explain(faces[1], others[2]).figure().findobj())
     why = seeing.explain(faces[1], others[0])
     assert why.verdict.threshold == pytest.approx(same.threshold) and why.verdict.match
     words = [text.get_text() for text in why.figure().findobj(lambda artist: hasattr(artist, "get_text"))]

@@ -24,7 +24,7 @@ Given = Mapping[str, np.ndarray]
 
 def build(case: Case, given: Given, compiled: bool) -> Work:
     torch.backends.cudnn.benchmark = True
-    torch.set_float32_matmul_precision("high" if _DEVICE == "cuda" else "highest")  # as JAX does
+    torch.set_float32_matmul_precision("highest")  # as we do
     wrap: Callable = torch.compile if compiled else lambda function: function
     jobs: dict[str, Callable[..., Work]] = {"step": _step, "embed": _embed}
     jobs["classifier"] = functools.partial(classifier_work, device=_DEVICE)

@@ -40,6 +40,7 @@ def explanation_figure(why: "Explanation") -> Figure:
     for (letter, face, evidence, hidden), plain, marked in zip(sides, panels[:2], panels[2:], strict=True):
         show_face(plain, face.image)
         plain.set_title(_caption(letter, face), size=8.5, parse_math=False)
+        evidence = evidence * (not _verdict(why).cannot_tell)  # it would be evidence of nothing
         cell = (why.box[3] - why.box[1]) / len(evidence)
         overlay(marked, face.image, gaussian_filter(evidence, _BLUR / cell) / cell**2, why.box, gain * _FULL_COLOUR)
         marked.set_title(f"evidence on {letter}", size=9)
@@ -75,11 +76,15 @@ def refusal_figure(verdict: "Verdict") -> Figure:
     return figure
 
 
-def _write_heading(heading: "Figure", why: "Explanation") -> None:
+def _verdict(why: "Explanation") -> "Verdict":
     assert why.verdict is not None
-    answer, _, reasons = str(why.verdict).partition(": ")
+    return why.verdict
+
+
+def _write_heading(heading: "Figure", why: "Explanation") -> None:
+    answer, _, reasons = str(_verdict(why)).partition(": ")
     method = _METHODS[why.method].format(why.passes)
-    heading.text(0.01, 0.72, answer, size=18, weight="bold", color=_ANSWERS.get(why.verdict.answer), va="center")
+    heading.text(0.01, 0.72, answer, size=18, weight="bold", color=_ANSWERS.get(_verdict(why).answer), va="center")
     heading.text(
         0.01, 0.36, printable(reasons[0].upper() + reasons[1:]) + ".", size=10.5, va="center", parse_math=False
     )
@@ -100,12 +105,13 @@ def printable(text: str, longest: int = 1000) -> str:
 
 
 def _draw_bars(axes: Axes, why: "Explanation", limit: float) -> None:
-    rows, calibration = np.arange(len(PARTS)), why.verdict.calibration if why.verdict else None
+    rows, calibration = np.arange(len(PARTS)), _verdict(why).calibration
     for (kind, colour), offset in zip(_KINDS.items(), (-0.2, 0.2), strict=True) if calibration else ():
         low, high = np.array(calibration.usual[kind]).T  # type: ignore[union-attr]
         axes.barh(rows + offset, high - low, 0.4, low, color=colour, alpha=0.3, linewidth=0)
     values = np.array([why.by_part[part] for part in PARTS])
-    axes.barh(rows, values.clip(-limit / 3, limit), 0.3, color=np.where(values < 0, NEGATIVE, POSITIVE))
+    colours = "0.8" if _verdict(why).cannot_tell else np.where(values < 0, NEGATIVE, POSITIVE).tolist()
+    axes.barh(rows, values.clip(-limit / 3, limit), 0.3, color=colours)
     for row, part, value in zip(rows, PARTS, values, strict=True):
         hidden = " and ".join(side for side, parts in (("A", why.hidden_a), ("B", why.hidden_b)) if part in parts)
         note = (
@@ -119,22 +125,21 @@ def _draw_bars(axes: Axes, why: "Explanation", limit: float) -> None:
     axes.set_xlabel(f"evidence by part, which sums to the score of {why.score:.3f}")
     axes.spines[["top", "right"]].set_visible(False)
     if calibration:
-        keys = [Patch(color=colour, alpha=0.3, linewidth=0, label=f"9 in 10 {kind}") for kind, colour in _KINDS.items()]
-        axes.legend(handles=keys, title="in full view", loc="lower right", fontsize=8, title_fontsize=8)
+        keys = [
+            Patch(color=colour, alpha=0.3, linewidth=0, label=f"9 in 10 uncovered {kind}")
+            for kind, colour in _KINDS.items()
+        ]
+        axes.legend(handles=keys, loc="lower center", bbox_to_anchor=(0.5, 0.98), ncols=2, fontsize=8, frameon=False)
 
 
 def _draw_scores(axes: Axes, why: "Explanation") -> None:
     """Where the score lies among those of pairs that show as much of their faces."""
-    verdict, seen = why.verdict, why.visibility
+    verdict, seen = _verdict(why), why.visibility
     a, b = (None, None) if seen is None else (seen[:1], seen[1:])
     axes.set(xlim=(-0.4, 1.02), ylim=(0, 1.3), yticks=[], xlabel="score (cosine)")
     axes.spines[["top", "right", "left"]].set_visible(False)
-    if verdict is None or verdict.calibration is None or verdict.cannot_tell:
-        note = (
-            "no comparison"
-            if verdict and verdict.cannot_tell
-            else "`ifr calibrate` learns how\nstrangers and matches score"
-        )
+    if verdict.calibration is None or verdict.cannot_tell:
+        note = "no comparison" if verdict.cannot_tell else "`ifr calibrate` learns how\nstrangers and matches score"
         axes.text(0.3, 0.5, note, ha="center", color="0.35", size=10, bbox={"facecolor": "white", "linewidth": 0})
     else:
         edges = np.linspace(-0.4, 1, 141)

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from ifr_jax.kernels.precision import inverse_length, unit
+from ifr_jax.kernels.precision import inverse_length, products_in, unit
 
 
 def distillation_loss(student: jax.Array, teacher: jax.Array) -> jax.Array:
@@ -25,6 +25,7 @@ def length_loss(student: jax.Array, teacher: jax.Array) -> jax.Array:
     return jnp.square(jnp.log(inverse_length(teacher) / inverse_length(student)))[..., 0]
 
 
+@products_in(jnp.float32)
 def ranking_loss(student: jax.Array, teacher: jax.Array, gallery: jax.Array, scale: float = 12.0) -> jax.Array:
     """The KL divergence from the teacher's softmax over `scale * cos(face, gallery)` to the student's.
 

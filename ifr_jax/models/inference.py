@@ -14,7 +14,7 @@ from jax.typing import DTypeLike
 
 from ifr_jax.geometry.crop import centre_corner, crop_face
 from ifr_jax.geometry.parts import PARTS
-from ifr_jax.kernels.precision import unit
+from ifr_jax.kernels.precision import products_in, unit
 from ifr_jax.losses import lmf, pool
 from ifr_jax.models.network import HypercolumnNetwork, ModelConfig, build_network
 from ifr_jax.models.parts import spread_on_grid
@@ -49,8 +49,7 @@ def forward(
     """Of stored faces in [0, 255]. For export their number may be symbolic, and `keep` is then an int."""
     config = network.config
     crop = functools.partial(crop_face, corner=centre_corner(config.crop), crop=config.crop, size=config.input_size)
-    # Left to themselves, accelerators multiply float32 in fewer bits.
-    with jax.default_matmul_precision("highest" if dtype == jnp.float32 else None):
+    with products_in(dtype):
         return apply(network, variables, keep, jax.vmap(crop)(faces).astype(dtype), **options)
 
 

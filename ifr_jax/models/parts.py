@@ -86,8 +86,9 @@ def cell_weights(cells: int, lean: float) -> np.ndarray:
 
 
 def spread_on_grid(terms: jax.Array, totals: jax.Array, regions: jax.Array, lean: float) -> jax.Array:
-    """Each part's `terms` (N, height, width, 7) on the grid. What they lack of its total, the biases', goes evenly."""
-    on_grid = apply_separable(cell_weights(terms.shape[1], lean).T, cell_weights(terms.shape[2], lean).T, terms)
+    """Each part's `terms` (N, height, width, 7), on its region under each cell. The biases' share goes evenly."""
+    down, across = cell_weights(terms.shape[1], lean), cell_weights(terms.shape[2], lean)
+    on_grid = regions * apply_separable(down.T, across.T, terms / apply_separable(down, across, regions))
     return on_grid + (totals - terms.sum((1, 2)))[:, None, None] * regions / regions.sum((1, 2), keepdims=True)
 
 

@@ -44,15 +44,10 @@ class Task:
             chosen.append(Classifier(config.classifier, config.loss.identity, self.classes, size, diversity.branches))
         chosen += [MetricTerms(config.metric, self.classes, config.model.filters, diversity.branches), diversity]
         if config.teacher:
-            own = self.network.backbone if self.own_backbone else None
-            chosen.append(Distillation(config.loss, build_network(config.teacher, own)))
+            chosen.append(Distillation(config.loss, build_network(config.teacher, self.network.backbone)))
         if config.model.parts:
             chosen.append(Locating())
         return chosen + [_Extra(name, given) for name, given in self.extra_losses.items()]
-
-    @property
-    def own_backbone(self) -> bool:
-        return type(self.network.backbone) is not type(build_network(self.config.model).backbone)
 
     @property
     def mode(self) -> Mode:
