@@ -15,7 +15,7 @@ from ifr_jax.data.faces import Face
 from ifr_jax.data.prepared import Prepared, open_prepared
 from ifr_jax.decisions import store
 from ifr_jax.decisions.calibration import LEAST_FALSE_MATCHES, Calibration, Scores, hiddenness
-from ifr_jax.decisions.verdict import DEFAULT_FAR, too_little_seen
+from ifr_jax.decisions.verdict import DEFAULT_FAR, check_rate, too_little_seen
 from ifr_jax.encoders.encoder import Encoded
 from ifr_jax.errors import UserError
 from ifr_jax.evaluation.all_pairs import AllPairs
@@ -56,6 +56,7 @@ def calibrate(model: Recognizer, data: str | Path, far: float | None = None) -> 
     People whom the model is known to have been trained on are left out. With `far`, it refuses at once data that cannot
     support that false-match rate.
     """
+    check_rate(DEFAULT_FAR if far is None else far, None)
     prepared = open_prepared(data)
     store.check_place(model.encoder.run)
     if not prepared.named:

@@ -1,5 +1,6 @@
 """`ifr convert`: a trained model becomes part-based, by training with itself as the teacher."""
 
+import logging
 import os
 import tempfile
 from collections.abc import Sequence
@@ -38,7 +39,7 @@ _ALLOWED_LOSS = {
     "tar_mask_1e-3": 0.0,
     "tar_sunglasses_1e-3": 0.0,
 }
-_ALLOWED_LOSS |= {"agreement_mask": 0.0, "agreement_sunglasses": 0.0}
+_ALLOWED_LOSS |= {"agreement_mask": 0.0, "agreement_sunglasses": 0.0, "pointing": 0.05, "purity": 0.05}
 _LABELS = {
     "agreement": "agreement with the source",
     "agreement_mask": "  when masked",
@@ -50,6 +51,8 @@ _LABELS = {
     "pointing": "swap test: pointing",
     "purity": "swap test: purity",
 }
+
+_log = logging.getLogger(__name__)
 
 
 def convert(
@@ -96,13 +99,16 @@ def _source_run(model: str | os.PathLike, run: Run, given: Given, backbone: Back
     if not is_onnx(model) and not Path(model).is_file() and Run(model).exists():
         if Run(model).path == run.path:
             raise UserError(f"{model} is the source itself: choose another --out")
+        if given != Given():
+            raise UserError(f"{model} is a run, so it needs no --bgr, --mean or --deviation: leave them out")
         source = str(model)
     else:
         source = f"{str(run.name).rstrip('/')}/{_SOURCE}"
         if not (Run(source).exists() and saved_steps(Run(source))):
             if run.exists():
                 raise UserError(f"{run.name} is a run that does not come from {model}: choose another --out")
-            import_weights(model, source, **vars(given))
+            if fed := import_weights(model, source, **vars(given)).get("input"):
+                _log.info("%s is fed %s.", model, fed)
         elif not _could_come_from(load(source), model, given):
             raise UserError(f"{run.name} comes from another model than {model}, or another input: choose another --out")
     if run.exists() and saved_steps(run) and load(source, backbone=backbone).fingerprint not in run.manifest().sources:

@@ -116,6 +116,8 @@ class Recognizer:
         It carries `verify`'s verdict, at the false-match rate `far` if one is given.
         """
         calibration = self.calibration if mirror else None
+        if far is not None and not mirror:
+            raise UserError("thresholds are for embeddings with mirrors: leave out `far`, or `mirror=False`")
         if far is not None:
             check_rate(far, calibration)
         faces = _pair(a, b, alignment)

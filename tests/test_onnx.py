@@ -92,6 +92,34 @@ def test_other_files_are_named_for_what_they_are(tmp_path):
             ifr_jax.load(name)
 
 
+def test_a_detector_with_flat_lists_is_refused(tmp_path):
+    w = graphs.Writer()
+    lists = [w("Reshape", "x", [-1, width]) for width in (1, 4, 8)]
+    for outputs in (lists, lists + [w("Relu", each) for each in lists]):
+        with pytest.raises(UserError, match="not a face recogniser"):
+            ifr_jax.load(w.save(tmp_path / "detector.onnx", [1, 3, "H", "W"], outputs))
+
+
+def test_nodes_out_of_order_and_a_length_by_powers_are_imported(faces, tmp_path):
+    w = graphs.Writer()
+    x = w("Gemm", w("Flatten", w.layer("x", 3, 2, stride=16)), w.weights(8, 98), transB=1)
+    unit = w("Div", x, w("Pow", w("ReduceSum", w("Pow", w("Abs", x), 2.0), [1]), 0.5))
+    w.nodes.reverse()
+    import_weights(path := w.save(tmp_path / "model.onnx", [1, 3, 112, 112], [unit]), tmp_path / "run")
+    assert_near(ifr_jax.load(tmp_path / "run").features(faces, False), graphs.directly(path, faces))
+
+
+@pytest.mark.parametrize(
+    ("step", "zero", "fed"), [(1.0, 0, "0, deviation 1,"), (1 / 255, 0, "0, deviation 255"), (1 / 128, 128, "127.5")]
+)
+def test_a_quantiser_shows_the_range(step, zero, fed, tmp_path):
+    w = graphs.Writer()
+    w.arrays.append(onnx.numpy_helper.from_array(np.uint8(zero), "zero"))
+    x = w("DequantizeLinear", w("QuantizeLinear", "x", step, "zero"), step, "zero")
+    path = w.save(tmp_path / "model.onnx", [1, 3, 112, 112], [w("Flatten", w.layer(x, 3, 2, stride=16))])
+    assert f"mean {fed}" in ifr_jax.load(path).input
+
+
 def test_the_hub_is_asked_only_for_its_own_names(tmp_path, monkeypatch):
     asked, path = [], graphs.recogniser(tmp_path / "model.onnx")
     monkeypatch.setattr("ifr_jax.hub.download", lambda *name: asked.append(name) or path)
@@ -101,8 +129,9 @@ def test_the_hub_is_asked_only_for_its_own_names(tmp_path, monkeypatch):
 
 def test_weights_are_read_only_from_the_models_own_folder(faces, tmp_path):
     (folder := tmp_path / "own").mkdir()
-    path = graphs.recogniser(folder / "m.onnx", save_as_external_data=True, location="weights", size_threshold=200)
-    assert_near(ifr_jax.load(path).features(faces, False), graphs.directly(path, faces), 1e-5)
+    outside = {"save_as_external_data": True, "location": "weights", "size_threshold": 0}
+    path = graphs.recogniser(folder / "m.onnx", scaling="mxnet", **outside)
+    assert_near(ifr_jax.load(path).features(faces, False), graphs.directly(path, faces, 0, 1), 1e-5)
     (folder / "weights").rename(tmp_path / "weights")
     (folder / "link").symlink_to(tmp_path / "weights")
     model = onnx.load(path, load_external_data=False)

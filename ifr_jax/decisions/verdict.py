@@ -43,7 +43,7 @@ class Verdict:
         if self.cannot_tell:
             return f"Cannot tell: {self.cannot_tell}"
         if self.calibration is None or self.rarity is None or self.far is None:
-            return f"No decision: {score}, but this model has no threshold. `ifr calibrate` learns one"
+            return f"No decision: {score}, but there is no threshold for these embeddings. `ifr calibrate` learns one"
         rare = f"{'fewer than ' * (self.rarity <= self.calibration.finest_rate)}1 in {_rounded(1 / self.rarity)}"
         rare = f"{self.rarity:.0%} of" if self.rarity > 0.1 else rare
         side = f"{'above' if self.match else 'below'} the threshold of {self.threshold:.3f}"

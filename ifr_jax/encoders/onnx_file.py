@@ -1,7 +1,6 @@
 """An ONNX recogniser as an `Encoder`, in onnxruntime. Nothing here imports JAX."""
 
 import dataclasses
-import functools
 import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -12,7 +11,7 @@ import numpy as np
 from ifr_jax import hub, process
 from ifr_jax.encoders.convention import Convention, Given
 from ifr_jax.encoders.encoder import Encoded, Encoder, fingerprint_of
-from ifr_jax.encoders.onnx_inspection import expected_range, external_files, parse
+from ifr_jax.encoders.onnx_inspection import expected_range, external_files, external_names, parse
 from ifr_jax.errors import UserError
 from ifr_jax.geometry.template import FACE_SIZE
 
@@ -36,20 +35,23 @@ class OnnxEncoder(Encoder):
     def __init__(self, model: str | os.PathLike, given: Given = Given()) -> None:
         self.name, self.path = str(model), _local_file(str(model))
         proto = parse(self.path)
-        self._files = [self.path, *external_files(proto, self.path)]
+        for name in external_names(proto, self.path) if self.name.startswith(_HUB) else ():
+            _local_file(f"{self.name.rpartition('/')[0]}/{name}", "")
+        files = [self.path, *external_files(proto, self.path)]
         self._session = _open_session(self.path)
         self.source, layout, self._batch, self._dtype = self._read_input()
         if self._dtype == np.uint8:
             found = Convention(mean=(0.0,) * 3, deviation=(1.0,) * 3)
         else:
-            found = expected_range(proto, self.source)
+            found = expected_range(proto, self.source, self.path.parent)
         self.convention = given.over(dataclasses.replace(found, **layout))
         self.input = str(self.convention)
         self.output, self.size = self._read_output()
+        self._fingerprint = fingerprint_of(dataclasses.asdict(self.convention), *(file.read_bytes() for file in files))
 
-    @functools.cached_property
+    @property
     def fingerprint(self) -> str:
-        return fingerprint_of(dataclasses.asdict(self.convention), *(file.read_bytes() for file in self._files))
+        return self._fingerprint
 
     def encode(self, faces: np.ndarray, by_part: bool = False) -> Encoded:
         batches = [faces[start : start + self._batch] for start in range(0, len(faces), self._batch)]
@@ -83,7 +85,7 @@ class OnnxEncoder(Encoder):
     def _read_output(self) -> tuple[str, int]:
         """The first that is one vector for each face. Declared shapes are often missing or wrong, so it is run."""
         outputs = self._session.get_outputs()
-        if len(outputs) > 4 and all(len(output.shape) == 3 for output in outputs):
+        if len(outputs) > 4 and all(len(output.shape) in (2, 3) for output in outputs):
             raise self._refusal(
                 f"it gives {len(outputs)} lists, as a face detector does; that belongs after --detector"
             )
@@ -94,7 +96,14 @@ class OnnxEncoder(Encoder):
         shapes = [np.shape(value) for value in values]
         for output, shape in zip(outputs, shapes, strict=True):
             size = int(np.prod(shape)) // self._batch
-            if len(shape) != 3 and size >= _LEAST_SIZE and size in shape:
+            vectors = (
+                (size,),
+                (self._batch, size),
+                (self._batch, 1, size),
+                (self._batch, size, 1, 1),
+                (self._batch, 1, 1, size),
+            )
+            if size >= _LEAST_SIZE and shape in vectors:
                 return output.name, size
         raise self._refusal(f"it gives {' and '.join(map(_shape, shapes[:4]))}")
 
@@ -105,10 +114,10 @@ class OnnxEncoder(Encoder):
         )
 
 
-def _local_file(model: str) -> Path:
+def _local_file(model: str, suffix: str = ".onnx") -> Path:
     if model.startswith(_HUB):
         *repository, file = model.removeprefix(_HUB).split("/", 2)
-        if len(repository) != 2 or not all(repository) or not file.lower().endswith(".onnx"):
+        if len(repository) != 2 or not all(repository) or not file.lower().endswith(suffix):
             raise UserError(f"{model} does not name a model on the hub: write hf://OWNER/REPO/FILE.onnx")
         return hub.download("/".join(repository), file)
     if not Path(model).is_file():

@@ -3,7 +3,7 @@
 import functools
 import importlib.machinery
 import importlib.util
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from ifr_jax.encoders.convention import Convention
 from ifr_jax.errors import UserError
 
 _MAX_BYTES = 2**31  # protobuf's own limit
-_NUMBERS = {1: "<f4", 2: "u1", 3: "i1", 6: "<i4", 7: "<i8", 10: "<f2", 11: "<f8"}  # by ONNX's type
+_NUMBERS = {1: "<f4", 2: "u1", 3: "i1", 4: "<u2", 5: "<i2", 6: "<i4", 7: "<i8", 10: "<f2", 11: "<f8"}  # by ONNX's type
 _MOVING = {
     *("Identity", "Cast", "Transpose", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "Slice", "Gather", "Split"),
     *("Concat", "Pad", "Resize", "SpaceToDepth", "DequantizeLinear"),
@@ -49,16 +49,28 @@ def _messages() -> Any:
     return module
 
 
-def external_files(model: Any, path: Path) -> list[Path]:
-    """The files that hold some of the model's weights. They must lie in its own folder, links included."""
-    folder = path.parent.resolve()
+def external_names(model: Any, path: Path) -> list[str]:
+    """The files, beside the model's own, that hold some of its weights."""
     names = {entry.value for tensor in _tensors(model) for entry in tensor.external_data if entry.key == "location"}
     for name in names:
-        if not isinstance(name, str) or "\0" in name or not (folder / name).resolve().is_relative_to(folder):
-            raise UserError(f"{path} asks for {name!r}, which lies outside its folder and was not read")
-        if not (folder / name).is_file():
-            raise UserError(f"{path} keeps its weights in {name!r}: put that file beside it")
-    return [folder / name for name in sorted(names)]
+        if not isinstance(name, str) or "\0" in name or Path(name).is_absolute() or ".." in Path(name).parts:
+            raise _outside(path, name)
+    return sorted(names)
+
+
+def external_files(model: Any, path: Path) -> list[Path]:
+    """Those files. A link must stay in the model's folder, or where the model's own leads, as in the hub's cache."""
+    files = [path.parent / name for name in external_names(model, path)]
+    for file in files:
+        if not any(file.resolve().is_relative_to(folder) for folder in (path.parent.resolve(), path.resolve().parent)):
+            raise _outside(path, file.name)
+        if not file.is_file():
+            raise UserError(f"{path} keeps its weights in {file.name!r}: put that file beside it")
+    return files
+
+
+def _outside(path: Path, name: object) -> UserError:
+    return UserError(f"{path} asks for {name!r}, which lies outside its folder and was not read")
 
 
 def _tensors(message: Any) -> Iterator[Any]:
@@ -72,7 +84,7 @@ def _tensors(message: Any) -> Iterator[Any]:
                 yield from _tensors(inner)
 
 
-def expected_range(model: Any, source: str) -> Convention:
+def expected_range(model: Any, source: str, folder: Path) -> Convention:
     """Follows the input to the first layer, to see where the graph takes mid-grey to be: at 128, at 0.5 or at 0."""
     constants = {tensor.name: tensor for tensor in model.graph.initializer}
     readers: dict[str, Any] = {}
@@ -83,15 +95,20 @@ def expected_range(model: Any, source: str) -> Convention:
             constants[node.output[0]] = constants[node.input[0]]
         elif node.op_type != "Shape":
             readers.update({name: node for name in node.input if name not in readers})
+
+    def constant(name: str) -> np.ndarray | None:
+        return _values(constants.get(name), folder)
+
     gain, offset, name = 1.0, 0.0, source
     for _ in model.graph.node:
         if (node := readers.get(name)) is None:
             break
-        values = [_values(constants.get(other)) for other in node.input if other != name]
-        if node.op_type == "QuantizeLinear" and values[0] is not None:  # its 256 steps span the range
-            return _PIXELS if values[0].mean() > 0.25 * abs(gain) else _by_scaling(gain, offset) or _SIGNED
+        values = [constant(other) for other in node.input if other != name]
+        if node.op_type == "QuantizeLinear" and values[0] is not None:
+            zero = constants.get(node.input[2]) if len(node.input) > 2 else None
+            return _by_scaling(gain, offset) or _by_quantiser(values, _NUMBERS.get(zero.data_type if zero else 2, "u1"))
         if node.op_type == "Conv" and not _by_scaling(gain, offset) and values[0] is not None:
-            return _by_first_layer(values, readers.get(node.output[0]), constants, gain, offset)
+            return _by_first_layer(values, readers.get(node.output[0]), constant, gain, offset)
         if node.op_type not in _MOVING:
             if (step := _affine(node, values)) is None:
                 break
@@ -107,11 +124,18 @@ def _by_scaling(gain: float, offset: float) -> Convention | None:
     return _FRACTIONS if 0.3 < grey < 0.7 and gain > 1.5 else None
 
 
-def _by_first_layer(values: list, following: Any, constants: dict, gain: float, offset: float) -> Convention:
+def _by_quantiser(values: list, dtype: str) -> Convention:
+    """Its steps span the range that it was calibrated on."""
+    steps, zero = np.iinfo(dtype), values[1].mean() if len(values) > 1 and values[1] is not None else 0
+    low, high = (np.array([steps.min, steps.max]) - zero) * values[0].mean()
+    return _PIXELS if high > 40 else _FRACTIONS if low > -0.1 else _SIGNED
+
+
+def _by_first_layer(values: list, following: Any, constant: Callable, gain: float, offset: float) -> Convention:
     """Scaling may be folded into the layer. Its biases then cancel what its filters give for mid-grey."""
     sums = values[0].reshape(len(values[0]), -1).sum(1)
     biases = sums * offset + (values[1] if len(values) > 1 and values[1] is not None else 0)
-    step = following and _affine(following, [_values(constants[name]) for name in following.input if name in constants])
+    step = following and _affine(following, [x for x in map(constant, following.input) if x is not None])
     if step and all(part.size in (1, len(sums)) for part in step):
         sums, biases = sums * step[0], biases * step[0] + step[1]
     grey = -(sums @ biases) / (gain * (sums @ sums) + 1e-30)
@@ -133,11 +157,14 @@ def _affine(node: Any, values: list) -> tuple[np.ndarray, np.ndarray] | None:
         )
 
 
-def _values(tensor: Any) -> np.ndarray | None:
+def _values(tensor: Any, folder: Path) -> np.ndarray | None:
     if tensor is None or tensor.DESCRIPTOR.name != "TensorProto":
         return None if tensor is None else np.array(tensor.floats or [tensor.f])
-    if tensor.data_type not in _NUMBERS or tensor.external_data:
+    if tensor.data_type not in _NUMBERS:
         return None
+    if where := {entry.key: entry.value for entry in tensor.external_data}:
+        place = _NUMBERS[tensor.data_type], int(np.prod(tensor.dims)), "", int(where.get("offset", 0))
+        return np.fromfile(folder / where["location"], *place).astype(np.float64).reshape(tensor.dims)
     listed = np.array(tensor.float_data or tensor.double_data or tensor.int64_data or tensor.int32_data)
     if tensor.data_type == 10:
         listed = listed.astype(np.uint16).view(np.float16)

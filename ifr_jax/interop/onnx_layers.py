@@ -4,6 +4,7 @@ import dataclasses
 import math
 from collections import Counter
 from collections.abc import Callable
+from graphlib import TopologicalSorter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -144,12 +145,16 @@ def read_layers(model: onnx.ModelProto, source: str, output: str, convention: Co
 
 
 def _leading_to(graph: onnx.GraphProto, output: str) -> list[onnx.NodeProto]:
-    wanted, nodes = {output}, []
-    for node in reversed(graph.node):
-        if wanted.intersection(node.output):
-            wanted.update(node.input)
-            nodes.append(node)
-    return nodes[::-1]
+    """In an order in which they can run, which converters do not always keep."""
+    makers = {name: number for number, node in enumerate(graph.node) for name in node.output}
+    needs: dict[int, list[int]] = {}
+    waiting = [makers[output]]
+    while waiting:
+        if (number := waiting.pop()) not in needs:
+            needs[number] = [makers[name] for name in graph.node[number].input if name and name in makers]
+            waiting += needs[number]
+    in_order = all(earlier < number for number, before in needs.items() for earlier in before)
+    return [graph.node[number] for number in (sorted(needs) if in_order else TopologicalSorter(needs).static_order())]
 
 
 def _constant(node: onnx.NodeProto, arguments: list, versions: dict[str, int]) -> np.ndarray:
@@ -264,6 +269,11 @@ def _length(role: str | None) -> Callable[..., Maps]:
     return rule
 
 
+def _power(builder: Builder, x: Maps, exponent: np.ndarray) -> Maps:
+    _require(x.size[:2] == (1, 1) and exponent.item() == (0.5 if x.role else 2), "a power that is not part of a length")
+    return dataclasses.replace(x, role="length" if x.role else "squares")
+
+
 def _clip(builder: Builder, x: Maps, low: Any = None, high: Any = None, **attributes: Any) -> Maps:
     bounds = attributes.get("min", low), attributes.get("max", high)
     finite = [None if bound is None or np.abs(bound) > 1e30 else float(np.squeeze(bound)) for bound in bounds]
@@ -344,6 +354,7 @@ def _simple(kind: str) -> Callable[..., Maps]:
 _RULES: dict[str, Callable[..., Maps]] = {
     **dict.fromkeys(("Identity", "Dropout", "Cast", "Expand"), _unchanged),
     **{name: _simple(name.lower()) for name in ("Sigmoid", "Tanh", "Erf", "Elu")},
+    "Abs": lambda _, x: _viewed(x, (1, x.size[2])),  # of features, on the way to their length
     "Add": _add,
     "AveragePool": lambda builder, x, **attributes: _pool(builder, "sum_pool", x, **attributes),
     "BatchNormalization": _batch_norm,
@@ -365,6 +376,7 @@ _RULES: dict[str, Callable[..., Maps]] = {
     "Neg": lambda builder, x: builder.affine(x, -1),
     "PRelu": _prelu,
     "Pad": _pad,
+    "Pow": _power,
     "Reciprocal": _length("length"),
     "ReduceL2": _length(None),
     "ReduceMean": _mean,
