@@ -67,7 +67,8 @@ def _read_onnx(source: OnnxEncoder) -> tuple[ModelConfig, dict]:
     """The layers and their weights, once they have been seen to compute what onnxruntime does."""
     import onnx
 
-    from ifr_jax.interop.onnx_layers import Unsupported, read_layers
+    from ifr_jax.interop.layer_builder import Unsupported
+    from ifr_jax.interop.onnx_layers import read_layers
 
     remedy = "The other commands can run the file as it is"
     file = onnx.load(source.path)
