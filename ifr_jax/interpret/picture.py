@@ -26,7 +26,7 @@ _SIGNED = LinearSegmentedColormap.from_list(
     "signed", [(0, NEGATIVE + "e6"), (0.5, NEGATIVE + "00"), (0.5, POSITIVE + "00"), (1, POSITIVE + "e6")]
 )
 _LONGEST_BAR = 0.3  # with all seven parts
-_FULL_COLOUR = 2.2e-4  # evidence for each pixel
+_FULL_COLOUR = 3e-4  # evidence for each pixel
 _BLUR = 3.0  # pixels
 _METHODS = {"exact": "exact, from the pass that embeds", "perturbation": "by perturbation, from {} passes a face"}
 

@@ -33,6 +33,6 @@ def roc_figure(runs: Sequence[dict[str, Roc]], condition: str) -> Figure:
         for name, style in ((condition, "-"), (f"{condition}_by_parts", "--")):
             if name in rocs:
                 axes.plot(far, rocs[name].tar_at(far), style, color=colour(index))
-    axes.set(xscale="log", xlim=(1e-4, 1), ylim=(0, 1.02), xlabel="false accept rate", ylabel="true accept rate")
+    axes.set(xscale="log", xlim=(1e-4, 1), xlabel="false accept rate", ylabel="true accept rate")
     axes.grid(alpha=0.3)
     return figure

@@ -65,8 +65,8 @@ def mistakes_figure(worst: Mapping[str, Sequence[tuple[Sequence[Face], float]]])
             axes.set_visible(False)
         for axes, (faces, score) in zip(row, pairs, strict=False):
             axes.imshow(np.hstack([face.image for face in faces]))
-            names = " / ".join(dict.fromkeys(printable(face.name, 20) for face in faces))
+            names = "\n".join(dict.fromkeys(printable(face.name, 32) for face in faces))
             axes.set(xticks=[], yticks=[])
-            axes.set_title(f"{score:.2f}  {names}", size=8, parse_math=False)
+            axes.set_title(f"{names}: {score:.2f}", size=8, parse_math=False)
         row[0].set_ylabel(kind)
     return figure
