@@ -25,7 +25,7 @@ _ANSWERS = {"same person": "#1c6b3a", "cannot tell": "#9a6700"}
 _SIGNED = LinearSegmentedColormap.from_list(
     "signed", [(0, NEGATIVE + "e6"), (0.5, NEGATIVE + "00"), (0.5, POSITIVE + "00"), (1, POSITIVE + "e6")]
 )
-_LONGEST_BAR = 0.3  # with all seven parts
+_LONGEST_BAR = 0.4  # with all seven parts
 _FULL_COLOUR = 3e-4  # evidence for each pixel
 _BLUR = 3.0  # pixels
 _METHODS = {"exact": "exact, from the pass that embeds", "perturbation": "by perturbation, from {} passes a face"}
@@ -151,5 +151,5 @@ def _draw_scores(axes: Axes, why: "Explanation") -> None:
         axes.axvline(verdict.threshold, 0, 0.8, color="black", linestyle="--", linewidth=1, label="threshold")  # type: ignore[arg-type]
         axes.legend(loc="upper center", bbox_to_anchor=(0.5, 1.04), ncols=3, fontsize=8, frameon=False)
         axes.set_title("pairs with as much in view" if seen is not None else "pairs in full view", size=9)
-    axes.axvline(why.score, 0, 0.82, color="black", linewidth=2.5)
+    axes.axvline(max(why.score, -0.39), 0, 0.82, color="black", linewidth=2.5)
     axes.text(np.clip(why.score, -0.25, 0.88), 1.09, f"this pair: {why.score:.2f}", ha="center", size=9, weight="bold")
