@@ -58,7 +58,9 @@ def test_runs_hold_different_faces_and_each_epoch_holds_a_person_once(data):
 
 def test_a_batch_of_runs_among_millions_of_people():
     many = SimpleNamespace(labels=np.arange(6_000_000, dtype=np.int32) // 3)
-    chosen = np.array(PersonSampler(many, 4096, 0, 1, 2).indices(10**9, range(1024, 1536))).reshape(-1, 2)
+    chosen = np.array(
+        PersonSampler(many, 4096, 0, 1, np.ones(2_000_000, bool), 2).indices(10**9, range(1024, 1536))
+    ).reshape(-1, 2)
     assert len(np.unique(chosen)) == 512 and len(np.unique(chosen // 3)) == 256 and np.ptp(chosen) > 5_000_000
 
 

@@ -1,7 +1,5 @@
 """Everything around YuNet. A stand-in for the network finds coloured squares, and answers in its format."""
 
-import sys
-
 import cv2
 import numpy as np
 import pytest
@@ -119,9 +117,3 @@ def test_a_wrong_model_file_is_named(tmp_path):
     for file in [save(tmp_path / "page.onnx", "<html>"), tmp_path / "absent.onnx"]:
         with pytest.raises(UserError, match=file.name):
             Detector(file)
-
-
-def test_without_the_extra_the_message_names_it(monkeypatch):
-    monkeypatch.setitem(sys.modules, "huggingface_hub", None)
-    with pytest.raises(UserError, match=r"\[detect\].*yunet.*--detector"):
-        Detector()

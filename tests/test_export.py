@@ -154,7 +154,9 @@ def test_ties_go_to_the_earlier_position():
 def test_a_backbone_that_cannot_be_exported_is_told_why(tmp_path, function, message):
     (tmp_path / "a.onnx").write_text("an earlier export")
     with pytest.raises(UserError, match=message):
-        export_run(random_run(tmp_path, SMALL, Through(function)), tmp_path / "a.onnx", backbone=Through(function))
+        export_run(
+            random_run(tmp_path, SMALL, Through(function)), tmp_path / "a.onnx", force=True, backbone=Through(function)
+        )
     assert (tmp_path / "a.onnx").read_text() == "an earlier export"
 
 

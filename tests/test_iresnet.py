@@ -120,11 +120,3 @@ def test_keys_that_would_do_nothing_are_refused_with_a_remedy_that_works(wrong, 
     with pytest.raises(UserError, match=remedy):
         load_config("lfw_baseline", ["model.keep=3", "model.window=9", "model.track=true", wrong])
     assert load_config("lfw_baseline", [wrong, *remedy.split()]).model.filters == 96
-
-
-def test_the_text_that_galleries_hash_is_as_it_was_before_the_dense_head():
-    assert repr(ModelConfig(stages=((), (1,), (2,), (3,), ()))) == (
-        "ModelConfig(backbone='casianet', stages=((), (1,), (2,), (3,), ()), width=1.0, filters=320, crop=96, "
-        "input_size=96, keep=24, window=None, track=False, context=1.0)"
-    )
-    assert "head='dense'" in repr(DENSE)

@@ -136,7 +136,8 @@ def largest(folder):
 
 def flip_bits(folder):
     content = bytearray(largest(folder / "training").read_bytes())
-    content[len(content) // 3] ^= 1
+    for place in range(len(content) // 4, len(content), 64):  # one alone may fall in an index that was superseded
+        content[place] ^= 1
     largest(folder / "training").write_bytes(content)
 
 

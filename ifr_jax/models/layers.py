@@ -20,7 +20,7 @@ class Mode:
     train: bool = False
     axis_name: str | None = None  # the device axis that batch statistics are taken over
     remat: bool = False  # recompute activations in the backward pass instead of storing them
-    frozen: bool = False  # the backbone runs as in inference
+    frozen: bool = False  # the backbone runs as in inference, and gets no gradient
     reverse_only: bool = False  # gradients written by hand: faster, but `jax.jvp` cannot take them
     groups: Groups | None = None  # batch statistics are each group's own
 

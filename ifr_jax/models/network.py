@@ -1,6 +1,5 @@
 """The hypercolumn network: any backbone's stages, side by side, under K filters. A dense head is its baseline."""
 
-import dataclasses
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Protocol, Self
 
@@ -122,7 +121,7 @@ class HypercolumnNetwork(nn.Module):
     def _stages(self, images: jax.Array, mode: Mode) -> Sequence[jax.Array]:
         margin = self.config.box[0] - self.config.box[1]
         images = images[:, :, margin:-margin] if margin else images
-        return self.backbone(images, dataclasses.replace(mode, train=False) if mode.frozen else mode)
+        return jax.lax.stop_gradient(self.backbone(images, Mode())) if mode.frozen else self.backbone(images, mode)
 
     @nn.nowrap
     def _head(self, mode: Mode) -> nn.Module:

@@ -67,8 +67,8 @@ class RunConfig(Section):
     optimizer: OptimizerConfig = OptimizerConfig()
     curriculum: Curriculum = Curriculum()
     projection: ProjectionConfig = ProjectionConfig()
-    train: TrainConfig = TrainConfig()
     teacher: ModelConfig | None = None  # under `loss.distill`, the job fills it in from `train.init_from`
+    train: TrainConfig = TrainConfig()
 
     @property
     def neighbours(self) -> int:

@@ -51,9 +51,9 @@ class Task:
 
     @property
     def mode(self) -> Mode:
-        """A conversion keeps its source's batch statistics."""
+        """A converted model keeps its source's batch statistics."""
         config = self.config
-        frozen = not config.optimizer.backbone_rate or bool(config.teacher)
+        frozen = not config.optimizer.backbone_rate
         return Mode(not config.model.parts, AXIS, config.train.remat, frozen, reverse_only=True)
 
     def blank_images(self) -> jax.Array:
