@@ -17,7 +17,6 @@ from ifr_jax.encoders.onnx_file import is_onnx
 from ifr_jax.errors import UserError
 from ifr_jax.evaluation.all_pairs import AllPairs
 from ifr_jax.interop.importing import import_weights
-from ifr_jax.interpret.swap import swap_test
 from ifr_jax.models import Backbone
 from ifr_jax.recognizer import Recognizer, load
 from ifr_jax.report.study import STRICT_FAR, study
@@ -38,8 +37,11 @@ _ALLOWED_LOSS = {
     "tar_in_source_gallery_1e-3": 0.01,
     "tar_mask_1e-3": 0.0,
     "tar_sunglasses_1e-3": 0.0,
+    "agreement_mask": 0.0,
+    "agreement_sunglasses": 0.0,
+    "pointing": 0.05,
+    "purity": 0.05,
 }
-_ALLOWED_LOSS |= {"agreement_mask": 0.0, "agreement_sunglasses": 0.0, "pointing": 0.05, "purity": 0.05}
 _LABELS = {
     "agreement": "agreement with the source",
     "agreement_mask": "  when masked",
@@ -99,8 +101,7 @@ def _source_run(model: str | os.PathLike, run: Run, given: Given, backbone: Back
     if not is_onnx(model) and not Path(model).is_file() and Run(model).exists():
         if Run(model).path == run.path:
             raise UserError(f"{model} is the source itself: choose another --out")
-        if given != Given():
-            raise UserError(f"{model} is a run, so it needs no --bgr, --mean or --deviation: leave them out")
+        given.refuse_for(model)
         source = str(model)
     else:
         source = f"{str(run.name).rstrip('/')}/{_SOURCE}"
@@ -130,18 +131,17 @@ def _could_come_from(imported: Recognizer, model: str | os.PathLike, given: Give
 def compare(source: Recognizer, result: Recognizer, pairs: AllPairs) -> dict[str, Any]:
     """Both models' figures, without mirrors. Faces without names give only the agreement."""
     studies = {
-        name: study(model, pairs, 0, 0, mirror=False) for name, model in (("source", source), ("result", result))
+        name: study(model, pairs, 0, _SWAPPED_PEOPLE, mirror=False)
+        for name, model in (("source", source), ("result", result))
     }
     wanted, figures = studies["source"].features["clean"], {}
-    for (name, found), model in zip(studies.items(), (source, result), strict=True):
+    for name, found in studies.items():
         own = {
             f"agreement_{condition}".removesuffix("_clean"): float((unit(features) * unit(wanted)).sum(1).mean())
             for condition, features in found.features.items()
         }
         if pairs.has_both_kinds:
             own["tar_in_source_gallery_1e-3"] = float(pairs.roc(wanted, found.features["clean"]).tar_at(STRICT_FAR))
-        if len(matching := pairs.matching(_SWAPPED_PEOPLE)) > 1:
-            own |= swap_test(model, matching, mirror=False)
         figures[name] = {key: value for key in _LABELS if (value := (found.figures | own).get(key)) is not None}
     before, after = figures["source"], figures["result"]
     worse = [

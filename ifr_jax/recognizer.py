@@ -57,8 +57,7 @@ def load(
         if backbone is not None or dtype == "bfloat16":
             raise UserError(f"{run} runs as it is, without a backbone or a dtype: `ifr import` makes a run of it")
         return Recognizer(OnnxEncoder(run, given))
-    if any(value is not None for value in (bgr, mean, deviation)):
-        raise UserError(f"{run} is not an ONNX file, so it needs no --bgr, --mean or --deviation: leave them out")
+    given.refuse_for(run)
     check_is_run(run)
     from ifr_jax.encoders.network import open_run
 

@@ -46,6 +46,11 @@ class Given:
     mean: float | Sequence[float] | None = None
     deviation: float | Sequence[float] | None = None
 
+    def refuse_for(self, model: object) -> None:
+        """For a model that is not an ONNX file, and so has its own input."""
+        if any(value is not None for value in vars(self).values()):
+            raise UserError(f"{model} is not an ONNX file, so it needs no --bgr, --mean or --deviation: leave them out")
+
     def over(self, found: Convention) -> Convention:
         mean, deviation = _channels(self.mean, "mean") or found.mean, _channels(self.deviation, "deviation")
         if deviation and min(deviation) <= 0:

@@ -50,9 +50,8 @@ def import_weights(
         model, variables = _read_onnx(source)
         manifest = _NO_DATA.model_copy(update={"sources": [Recognizer(source).fingerprint]})
         found["input"] = source.input
-    elif given != Given():
-        raise UserError(f"{weights} is not an ONNX file, so it needs no --bgr, --mean or --deviation: leave them out")
     else:
+        given.refuse_for(weights)
         model, variables = read_arcface(Path(weights))
     with run.claim():
         _check_free(run)
